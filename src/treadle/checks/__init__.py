@@ -1,0 +1,1 @@
+"""The check dialect at run time: sample plans, cases, benchmarks and reports."""

@@ -1,0 +1,1 @@
+"""Wave form to LLVM, the math library and the compile cache."""

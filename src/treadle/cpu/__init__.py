@@ -1,0 +1,1 @@
+"""The `cpu` device: work-items as SIMD lanes, the thread pool and the call boundary."""

@@ -1,0 +1,1 @@
+"""Device and target names, and `treadle.load`."""

@@ -1,0 +1,1 @@
+"""The IR core that every dialect shares: values, types, the op table, text and rewriting."""

@@ -1,0 +1,1 @@
+"""Loom: its dialects, specialization, lint and the checking interpreter."""

@@ -1,0 +1,32 @@
+"""A kernel that is ready for a device."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from treadle.ir.core import Block, Op
+
+
+class Kernel(NamedTuple):
+    """A `kernel.def` that stands alone.
+
+    It names no symbol: calls and templates are inlined, config and `target.subgroup.size` are
+    constants, and read-only data is `wave.data`. Every region has one block, so there are no `cfg`
+    ops, and no `kernel.exit` either. Vector types are static. Each op keeps its author's span.
+    `chip` is the kind of the kernel's target record, such as `gfx1201`, if it has one.
+    """
+
+    name: str
+    op: Op
+    subgroup_size: int
+    chip: str | None
+
+    @property
+    def host(self) -> Block:
+        """Takes the workload and ends in `kernel.launch.config`."""
+        return self.op.regions[0].entry
+
+    @property
+    def body(self) -> Block:
+        """Takes the launch arguments and ends in `kernel.return`."""
+        return self.op.regions[1].entry

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, source positions, file writes and timing."""

@@ -1,0 +1,51 @@
+"""Reading sources, and writing files so that they appear whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+from contextlib import suppress
+
+from treadle.support.errors import Error
+from treadle.support.source import Source
+
+
+def read_source(path: str | os.PathLike[str]) -> Source:
+    """The UTF-8 text of a file, or of standard input for `-`, with LF line ends."""
+    name = "<stdin>" if path == "-" else os.fspath(path)
+    try:
+        with open(
+            sys.stdin.fileno() if path == "-" else path, encoding="utf-8-sig", closefd=path != "-"
+        ) as file:
+            return Source(name, file.read())
+    except OSError as error:
+        raise Error(f"{name}: error: cannot read the file: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise Error(f"{name}: error: not UTF-8 text (byte {error.start})") from None
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+    """Replace a file in one step, keeping its mode and writing through a symbolic link."""
+    try:
+        mode = os.stat(path).st_mode if os.path.exists(path) else None
+        if mode is None or stat.S_ISREG(mode):
+            _replace(os.path.realpath(path), data, mode)
+        else:  # Renaming over a device or a pipe would destroy it.
+            with open(path, "wb") as file:
+                file.write(data)
+    except OSError as error:
+        raise Error(f"{os.fspath(path)}: error: cannot write the file: {error.strerror}") from None
+
+
+def _replace(path: str, data: bytes, mode: int | None) -> None:
+    temporary = os.path.join(os.path.dirname(path), f".treadle-{os.urandom(8).hex()}")
+    try:
+        with open(temporary, "xb") as file:
+            if mode is not None:
+                os.fchmod(file.fileno(), stat.S_IMODE(mode))
+            file.write(data)
+        os.replace(temporary, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(temporary)
