@@ -9,7 +9,7 @@ from treadle.loom.types import Scalar
 
 
 class Parameter(NamedTuple):
-    """One argument of the call. `type` is None for an array, which the kernel may have `written`."""
+    """One argument of the call. `type` is None for an array; `written` says it may change."""
 
     name: str
     type: Scalar | None
