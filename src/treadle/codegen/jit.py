@@ -1,0 +1,141 @@
+"""LLVM text to machine code, and machine code into this process.
+
+One lock covers every use of LLVM and is held across `fork`, so that a child never inherits LLVM in
+the middle of a call. For the same reason LLVM's objects are closed under it, not left to `__del__`.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import cache
+from itertools import count
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from treadle.codegen.target import Target, host_target
+
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+_serial_numbers = count()
+
+
+def compile_object(
+    text: str, target: Target, exports: Collection[str] | None = None, *, quick: bool = False
+) -> bytes:
+    """A position-independent ELF object.
+
+    Functions not named in `exports`, if it is given, are private, so they are not compiled again
+    once they are inlined. `quick` gives up some of the code's speed for much less compile time.
+    """
+    with _optimized(text, target, exports, quick) as (module, machine):
+        return bytes(machine.emit_object(module))
+
+
+def optimized_text(text: str, target: Target, exports: Collection[str] | None = None) -> str:
+    with _optimized(text, target, exports) as (module, _):
+        return str(module)
+
+
+def assembly(text: str, target: Target, exports: Collection[str] | None = None) -> str:
+    with _optimized(text, target, exports) as (module, machine):
+        return str(machine.emit_assembly(module))
+
+
+class Library:
+    """An object linked into this process. `library[name]` is the address of one of `symbols`.
+
+    The code is unloaded when the last reference to the library goes, but never at exit, when other
+    threads may still be running it.
+    """
+
+    def __init__(self, code: bytes, symbols: Collection[str]) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for symbol in symbols:
+            builder.export_symbol(symbol)
+        with _lock:
+            self._tracker = builder.link(_linker(), f"treadle.{next(_serial_numbers)}")
+        weakref.finalize(self, _unload, self._tracker).atexit = False
+
+    def __getitem__(self, symbol: str) -> int:
+        return int(self._tracker[symbol])
+
+
+def _unload(tracker: Any) -> None:
+    with _lock:
+        tracker.close()
+
+
+@cache
+def _linker() -> Any:
+    _initialize()
+    # The older linker may place sections too far apart for the small code model.
+    return llvm.create_lljit_compiler(use_jit_link=True)
+
+
+@cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+@cache
+def _machine(target: Target, quick: bool) -> Any:
+    _initialize()
+    features = [f"+{name}" for name in sorted(target.features)]
+    if target.cpu == host_target().cpu:  # A hypervisor may hide features that the name implies.
+        hidden = llvm.get_host_cpu_features().keys() - target.features
+        features = [f"-{name}" for name in sorted(hidden)] + features
+    if target.vector_bits == 512:
+        features.append("-prefer-256-bit")
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, ",".join(features), opt=0 if quick else 2, reloc="pic", codemodel="small"
+    )
+
+
+@contextmanager
+def _optimized(
+    text: str, target: Target, exports: Collection[str] | None, quick: bool = False
+) -> Iterator[tuple[Any, Any]]:
+    with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        machine = _machine(target, quick)
+        module.triple = target.triple
+        with machine.target_data as layout:
+            module.data_layout = str(layout)
+        module.verify()  # LLVM's passes abort the process on invalid input.
+        if exports is not None:
+            for function in module.functions:
+                if not function.is_declaration and function.name not in exports:
+                    function.linkage = "internal"
+        _optimize(module, machine, quick)
+        yield module, machine
+
+
+def _optimize(module: Any, machine: Any, quick: bool) -> None:
+    with llvm.create_pipeline_tuning_options(speed_level=2) as tuning:
+        tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
+        tuning.loop_unrolling = True
+        with (
+            llvm.create_pass_builder(machine, tuning) as builder,
+            _quick_passes() if quick else builder.getModulePassManager() as passes,
+        ):
+            # Unroll loops fully or not at all: our vectors already span several registers, so more
+            # copies only cost compile time. The option is process-wide, hence the reset.
+            llvm.set_option("treadle", "-unroll-max-count=1")
+            try:
+                passes.run(module, builder)
+            finally:
+                llvm.set_option("treadle", f"-unroll-max-count={2**32 - 1}")
+
+
+def _quick_passes() -> Any:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
