@@ -1,0 +1,105 @@
+"""From a program, or its entry in the disk cache, to a builtin function."""
+
+from __future__ import annotations
+
+import ctypes
+import marshal
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from treadle.codegen.cache import cached
+from treadle.codegen.jit import Library
+from treadle.codegen.target import Target, host_target, runs_here
+from treadle.cpu.program import Program, Site
+from treadle.cpu.runtime.layout import COST_SCALE, ENTRIES, Descriptor, Kind, Rule
+from treadle.cpu.runtime.workers import runtime
+from treadle.loom.arguments import Parameter, bind, integer_range
+from treadle.loom.types import I1, SCALARS
+from treadle.support.errors import Error, KernelError
+from treadle.support.source import Span
+
+_C_CONTIGUOUS, _WRITEABLE = 0x1, 0x400
+_OUT_OF_MEMORY = -1
+_UNKNOWN_COST = 1_000_000 * COST_SCALE  # A first launch is taken to be long.
+
+_new_builtin = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+def load(
+    key: str,
+    build: Callable[[], Program],
+    spans: Sequence[Span | None],
+    target: Target | None = None,
+) -> Callable[..., None]:
+    """A builtin that takes the program's parameters and runs it, compiled for `target` or the host.
+
+    `key` must determine the program, since `build` is called only if the cache lacks it. The
+    program sees an integer sign-extended from its width, and an `i1` as 0 or 1.
+    """
+    target = target or host_target()
+    if not runs_here(target):
+        raise Error(f"error: this machine cannot run code for the target {target.name}")
+    entry = cached(f"program {key}", target, lambda: _compile(build(), target))
+    name, described, extras, sites, code = marshal.loads(entry)
+    parameters = [Parameter(name, SCALARS.get(type), written) for name, type, written in described]
+    library = Library(code, ENTRIES)
+
+    def convert(*values: Any) -> None:
+        runtime()
+        with bind(name, parameters, values) as arguments:
+            kernel(*arguments)
+
+    def fail(status: bytes) -> None:
+        number, *details = memoryview(status).cast("q")
+        if number == _OUT_OF_MEMORY:
+            raise Error(f"error: {name} ran out of memory for its scratch buffers")
+        site = Site(*sites[number - 1])
+        raise KernelError(site.code, site.message.format(*details), spans[site.origin])
+
+    state = _descriptor(library, parameters, extras), convert, fail, library
+    kernel: Callable[..., None] = _new_builtin(runtime()["method"], state, None)
+    return kernel
+
+
+def _compile(program: Program, target: Target) -> bytes:
+    from treadle.cpu.runtime.entries import compile_program
+
+    parameters = [(name, type and type.name, written) for name, type, written in program.parameters]
+    sites = [tuple(site) for site in program.sites]
+    code = compile_program(program, target)
+    return marshal.dumps((program.name, parameters, program.extras, sites, code))
+
+
+def _descriptor(library: Library, parameters: Sequence[Parameter], extras: int) -> Any:
+    arrays = sum(parameter.type is None for parameter in parameters)
+    fields = {
+        Descriptor.PLAN: library[ENTRIES[0]],
+        Descriptor.RUN: library[ENTRIES[1]],
+        Descriptor.PARAMETERS: len(parameters),
+        Descriptor.WORDS: len(parameters) + arrays + extras,
+        Descriptor.COST: _UNKNOWN_COST,
+    }
+    words = [fields[field] for field in Descriptor]
+    for rule in map(_rule, parameters):
+        words += [rule.get(field, 0) for field in Rule]
+    return np.array(words, np.int64)
+
+
+def _rule(parameter: Parameter) -> dict[Rule, int]:
+    type = parameter.type
+    if type is None:
+        flags = _C_CONTIGUOUS | _WRITEABLE * parameter.written
+        return {Rule.KIND: Kind.ARRAY, Rule.TYPE: id(np.ndarray), Rule.FLAGS: flags}
+    if type.family == "float":
+        return {Rule.KIND: Kind.FLOAT}
+    least, greatest = (0, 1) if type is I1 else integer_range(type)
+    return {
+        Rule.KIND: Kind.INTEGER,
+        Rule.LEAST: least,
+        Rule.GREATEST: min(greatest, 2**63 - 1),
+        Rule.UNUSED_BITS: 0 if type is I1 else 64 - type.bits,
+    }

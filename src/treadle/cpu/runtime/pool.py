@@ -1,0 +1,245 @@
+"""The native code that spreads a launch's tasks over threads.
+
+A launch starts on the caller's thread, and calls in the workers as soon as what remains is worth
+it, going by the last launch's cost per task and then by its own. Thread i always gets the i-th
+equal share, so it finds its data in its own cache. A thread that has finished takes ranges from
+the front of the others' shares.
+
+The caller offers the job to each worker through that worker's slot. At the end it withdraws every
+offer that was not taken, so it waits only for workers that joined, and the job can live on its
+stack. A failure lowers the job's limit to the failed range, and the tasks below the limit still
+run, so the failure reported is always that of the lowest task.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from treadle.cpu.runtime.layout import COST_SCALE, LINE, STATUS_WORDS, Descriptor, Pool
+from treadle.cpu.runtime.native import Function, Unit, Word
+from treadle.cpu.runtime.system import now, pause, sleep_while, wake
+
+# Times in nanoseconds.
+_SHARE = 1_200  # The least work that pays for handing it to a spinning worker.
+_WAKE = 60_000  # The least work that pays for waking sleeping workers.
+_SPIN = 200_000  # How long a thread spins before it sleeps.
+_RANGE = 40_000  # The aim for one call of `run`: brief enough to balance and to interrupt.
+_LONG = 200_000  # How long a launch may hold the GIL.
+_POLL = 100_000_000  # Between looks at signals, each of which has to win the GIL back.
+
+INTERRUPTED = -1  # As a job's limit: a signal handler raised an exception.
+_FE_DFL_ENV = -1
+
+
+class Job(IntEnum):
+    """One launch. The fields that every thread reads come first."""
+
+    RUN = 0
+    ARGUMENTS = 1
+    LIMIT = 2  # No range starts at or past it. Below the number of tasks after a failure.
+    THREADS = 3
+    FIRST_RANGE = 4  # In tasks.
+    LARGEST_RANGE = 5
+    LOCK = 6  # Guards STATUS and changes of LIMIT.
+    POLLED = 7  # When the launch began, or last looked at signals.
+    THREAD_STATE = 8  # Python's, once the GIL is released.
+    STATUS = 9  # The first of the status words of the lowest failure.
+
+
+JOB_WORDS = Job.STATUS + STATUS_WORDS
+
+
+class _Slot(IntEnum):
+    STATE = 0
+    JOB = 1
+    NEXT = 2  # The tasks from NEXT up to END are this thread's, unless another gets there first.
+    END = 3
+    BUSY = 4  # How long the worker spent on the last job.
+
+
+class _State(IntEnum):
+    IDLE = 0
+    ASLEEP = 1
+    OFFERED = 2
+    WORKING = 3
+    AWAITED = 4  # Working, and the caller is asleep until it has finished.
+
+
+def define(unit: Unit) -> None:
+    unit.declare(
+        "pool", f"@pool = dso_local global [{len(Pool)} x i64] zeroinitializer, align {LINE}"
+    )
+    for body in (launch, _attempt, _fail, _attend, _release_gil, _spread, _work, _spin, worker):
+        unit.define(body)
+
+
+def launch(code: Function, descriptor: Word, job: Word, tasks: Word) -> None:
+    """Runs the tasks of a job whose RUN and ARGUMENTS are set. Enters and leaves with the GIL."""
+    began = now(code)
+    job[Job.LIMIT], job[Job.POLLED] = tasks, began
+    job[Job.LOCK] = job[Job.THREAD_STATE] = 0
+    cost, clock = code.variable(descriptor[Descriptor.COST]), code.variable(began)
+    done, busy = code.variable(0), code.variable(0)
+    # An eighth goes first, in case the tasks cost far more than they did last time.
+    size = code.variable((tasks >> 3) + 1)
+    with code.loop():
+        remaining = tasks - done
+        work = remaining.scaled(cost, COST_SCALE)
+        with code.when(work > 2 * _SHARE):
+            with code.when(work > _LONG):
+                code.call("_release_gil", job)
+            spent = code.call("_spread", job, done, remaining, work)
+            busy.set(busy + spent)
+            with code.when(spent):
+                done.set(tasks)
+            code.leave_if(spent)
+            size.set(size.min(remaining.scaled(_RANGE, work) + 1))
+        size.set(size.min(remaining))
+        code.call("_attempt", job, done, done + size)
+        ended = now(code)
+        elapsed = (ended - clock).max(1)
+        busy.set(busy + elapsed)
+        done.set(done + size)
+        code.leave_if(done >= job[Job.LIMIT])
+        cost.set(elapsed.scaled(COST_SCALE, size))
+        size.set(size.min(1 << 56) * 16)
+        clock.set(ended)
+        with code.when(ended - job[Job.POLLED] > _LONG):
+            code.call("_attend", job, ended)
+            code.leave_if(job[Job.LIMIT] < tasks)
+    with code.when(job[Job.THREAD_STATE]):
+        code.call("PyEval_RestoreThread", job[Job.THREAD_STATE])
+    with code.when(job[Job.LIMIT].equals(tasks)):
+        descriptor[Descriptor.COST] = busy.scaled(COST_SCALE, tasks)
+
+
+def _attempt(code: Function, job: Word, first: Word, last: Word) -> None:
+    status = code.stack(STATUS_WORDS)
+    for at in range(STATUS_WORDS):
+        status[at] = 0
+    job[Job.RUN].invoke(status, job[Job.ARGUMENTS], first, last)
+    with code.when(status[0]):
+        code.call("_fail", job, first, status)
+
+
+def _fail(code: Function, job: Word, first: Word, status: Word) -> None:
+    with code.loop():
+        code.leave_if(job.swap_if(Job.LOCK, 0, 1))
+        code.call("sched_yield")
+    with code.when(job.update(Job.LIMIT, "min", first) > first):
+        code.call("memcpy", job + 8 * Job.STATUS, status, 8 * STATUS_WORDS)
+    job.release(Job.LOCK, 0)
+
+
+def _attend(code: Function, job: Word, time: Word) -> None:
+    """What the caller owes Python between the ranges of a launch that has run long."""
+    code.call("_release_gil", job)
+    is_main = code.call("pthread_self").equals(code.address("pool")[Pool.MAIN_THREAD])
+    with code.when(is_main & (time - job[Job.POLLED] > _POLL)):
+        job[Job.POLLED] = time
+        code.call("PyEval_RestoreThread", job[Job.THREAD_STATE])
+        with code.when(code.call("PyErr_CheckSignals") << 32):
+            job.update(Job.LIMIT, "min", INTERRUPTED)
+        job[Job.THREAD_STATE] = code.call("PyEval_SaveThread")
+
+
+def _release_gil(code: Function, job: Word) -> None:
+    with code.when(job[Job.THREAD_STATE].equals(0)):
+        job[Job.THREAD_STATE] = code.call("PyEval_SaveThread")
+
+
+def _spread(code: Function, job: Word, first: Word, tasks: Word, work: Word) -> None:
+    """Runs `tasks` tasks with the workers and gives the time of all threads, or declines with 0."""
+    pool = code.address("pool")
+    most = pool[Pool.THREADS].min(tasks)
+    with code.when(most < 2):
+        code.give(0)
+    # Sleepers are woken for a short launch only when it is one of a quick series.
+    time, wanted = now(code), pool.acquire(Pool.WANTED)
+    pool.release(Pool.WANTED, time)
+    with code.when((work < _WAKE) & (time - wanted > _SPIN)):
+        code.give(0)
+    with code.when(pool.update(Pool.TAKEN, "xchg", 1)):
+        code.give(0)
+    # Powers of two, so that noise in the estimate seldom moves a share to another thread.
+    doubled = code.variable(2)
+    with code.loop():
+        code.leave_if((doubled >= most) | (doubled * 2 * _SHARE > work))
+        doubled.set(doubled * 2)
+    threads = doubled.min(most)
+    share = tasks // threads
+    longer = tasks - share * threads
+    largest = tasks.scaled(_SHARE, work).max(share >> 4).min(share >> 1) + 1
+    job[Job.THREADS], job[Job.LARGEST_RANGE] = threads, largest
+    job[Job.FIRST_RANGE] = largest.min(tasks.scaled(_RANGE, work) + 1)
+    slots = pool[Pool.SLOTS]
+    with code.each(0, threads) as index:
+        slot, start = slots + index * LINE, first + index * share + index.min(longer)
+        slot[_Slot.JOB], slot[_Slot.BUSY] = job, 0
+        slot[_Slot.NEXT], slot[_Slot.END] = start, start + share + (index < longer)
+    with code.each(1, threads) as index:
+        slot = slots + index * LINE
+        with code.when(slot.update(_Slot.STATE, "xchg", _State.OFFERED).equals(_State.ASLEEP)):
+            wake(code, slot)
+    busy = code.variable(code.call("_work", job, slots, 0))
+    with code.each(1, threads) as index:
+        slot = slots + index * LINE
+        _dismiss(code, job, slot)
+        busy.set(busy + slot[_Slot.BUSY])
+    pool.release(Pool.WANTED, now(code))
+    pool.release(Pool.TAKEN, 0)
+    code.give(busy.max(1))
+
+
+def _dismiss(code: Function, job: Word, slot: Word) -> None:
+    """Withdraws the offer in a slot, or waits for the worker that took it."""
+    with code.when(slot.acquire(_Slot.STATE).equals(_State.OFFERED)):
+        slot.swap_if(_Slot.STATE, _State.OFFERED, _State.IDLE)
+    with code.when(code.call("_spin", slot, _State.WORKING, _State.AWAITED)):
+        code.call("_release_gil", job)
+        sleep_while(code, slot, _State.AWAITED)
+
+
+def _work(code: Function, job: Word, slots: Word, own: Word) -> None:
+    """Does this thread's share, then what is left of the others'. Gives the time spent."""
+    began, threads = now(code), job[Job.THREADS]
+    size, clock = code.variable(job[Job.FIRST_RANGE]), code.variable(began)
+    with code.each(own, own + threads) as turn:
+        slot = slots + code.select(turn < threads, turn, turn - threads) * LINE
+        with code.loop():
+            first, end = slot.acquire(_Slot.NEXT), slot[_Slot.END]
+            code.leave_if(first >= end.min(job.acquire(Job.LIMIT)))
+            taken = size.min(end - first)
+            with code.when(slot.swap_if(_Slot.NEXT, first, first + taken)):
+                code.call("_attempt", job, first, first + taken)
+                ended = now(code)
+                fitting = taken.scaled(_RANGE, (ended - clock).max(1)) + 1
+                size.set(fitting.min(size * 4).min(job[Job.LARGEST_RANGE]))
+                clock.set(ended)
+                with code.when(own.equals(0)), code.when(ended - job[Job.POLLED] > _LONG):
+                    code.call("_attend", job, ended)
+    code.give((clock - began).max(0))
+
+
+def _spin(code: Function, slot: Word, state: Word, sleeping: Word) -> None:
+    """Waits for a slot to leave `state`. If that takes long, sets it to `sleeping` and gives 1."""
+    began = now(code)
+    with code.loop():
+        code.leave_if(slot.acquire(_Slot.STATE).differs(state))
+        with code.when(now(code) - began > _SPIN):
+            code.give(slot.swap_if(_Slot.STATE, state, sleeping))
+        pause(code)
+
+
+def worker(code: Function, own: Word) -> None:
+    """The whole life of a worker thread, which never touches Python."""
+    code.call("fesetenv", _FE_DFL_ENV)
+    slots = code.address("pool")[Pool.SLOTS]
+    slot = slots + own * LINE
+    with code.loop():
+        with code.when(code.call("_spin", slot, _State.IDLE, _State.ASLEEP)):
+            sleep_while(code, slot, _State.ASLEEP)
+        with code.when(slot.swap_if(_Slot.STATE, _State.OFFERED, _State.WORKING)):
+            slot[_Slot.BUSY] = code.call("_work", slot[_Slot.JOB], slots, own)
+            with code.when(slot.update(_Slot.STATE, "xchg", _State.IDLE).equals(_State.AWAITED)):
+                wake(code, slot)
