@@ -12,7 +12,7 @@ extension module, so they are fixed for all of NumPy 2 (`ndarraytypes.h`).
 from __future__ import annotations
 
 from treadle.cpu.runtime import pool
-from treadle.cpu.runtime.layout import STATUS_WORDS, Descriptor, Kind, Pool, Rule
+from treadle.cpu.runtime.layout import LINE, STATUS_WORDS, Descriptor, Kind, Pool, Rule
 from treadle.cpu.runtime.native import Function, Unit, Variable, Word
 from treadle.cpu.runtime.pool import Job
 
@@ -45,7 +45,9 @@ def runtime_text(architecture: str) -> str:
 
 def _enter(code: Function, self: Word, values: Word, count: Word) -> None:
     descriptor = self[_TUPLE_ITEMS][_DATA]
-    job, arguments = code.stack(pool.JOB_WORDS), code.stack(descriptor[Descriptor.WORDS])
+    # Workers read both, so each is padded to keep it apart from the rest of the caller's stack.
+    job = code.stack(pool.JOB_WORDS + LINE // 4) + LINE
+    arguments = code.stack(descriptor[Descriptor.WORDS] + LINE // 4) + LINE
     with code.when(code.call("_unpack", descriptor, values, count, arguments).equals(0)):
         code.give(code.call("PyObject_Vectorcall", self[_TUPLE_ITEMS + 1], values, count, 0))
     status = job + 8 * Job.STATUS

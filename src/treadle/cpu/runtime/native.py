@@ -139,7 +139,7 @@ class Function:
         """Uninitialised memory that lasts until the function returns."""
         name = next(self._names)
         place = self.allocations if isinstance(words, int) else self.lines
-        place.append(f"{name} = alloca i64, i64 {words}, align 16")
+        place.append(f"{name} = alloca i64, i64 {words}, align 64")
         return self.word(f"ptrtoint ptr {name} to i64")
 
     def select(self, condition: Word, true: Word | int, false: Word | int) -> Word:

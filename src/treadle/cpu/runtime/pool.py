@@ -17,10 +17,11 @@ from enum import IntEnum
 
 from treadle.cpu.runtime.layout import COST_SCALE, LINE, STATUS_WORDS, Descriptor, Pool
 from treadle.cpu.runtime.native import Function, Unit, Word
-from treadle.cpu.runtime.system import now, pause, sleep_while, wake
+from treadle.cpu.runtime.system import now, pause, prefetch, sleep_while, wake
 
 # Times in nanoseconds.
 _SHARE = 1_200  # The least work that pays for handing it to a spinning worker.
+_BRIEF = 10_000  # A share so short that a look at another thread's slot adds much to it.
 _WAKE = 60_000  # The least work that pays for waking sleeping workers.
 _SPIN = 200_000  # How long a thread spins before it sleeps.
 _RANGE = 40_000  # The aim for one call of `run`: brief enough to balance and to interrupt.
@@ -55,6 +56,8 @@ class _Slot(IntEnum):
     NEXT = 2  # The tasks from NEXT up to END are this thread's, unless another gets there first.
     END = 3
     BUSY = 4  # How long the worker spent on the last job.
+    ARGUMENTS = 5  # The job's, so that the worker can fetch both at once.
+    BRIEF = 6  # Whether the job should be over too soon for a worker to gain by stealing.
 
 
 class _State(IntEnum):
@@ -169,13 +172,15 @@ def _spread(code: Function, job: Word, first: Word, tasks: Word, work: Word) -> 
     threads = doubled.min(most)
     share = tasks // threads
     longer = tasks - share * threads
-    largest = tasks.scaled(_SHARE, work).max(share >> 4).min(share >> 1) + 1
+    # A brief share goes in two halves, so only a worker that is very late loses cached data.
+    largest = tasks.scaled(_BRIEF // 2, work).max(share >> 4).min(share >> 1) + 1
     job[Job.THREADS], job[Job.LARGEST_RANGE] = threads, largest
     job[Job.FIRST_RANGE] = largest.min(tasks.scaled(_RANGE, work) + 1)
     slots = pool[Pool.SLOTS]
     with code.each(0, threads) as index:
         slot, start = slots + index * LINE, first + index * share + index.min(longer)
-        slot[_Slot.JOB], slot[_Slot.BUSY] = job, 0
+        slot[_Slot.JOB], slot[_Slot.ARGUMENTS] = job, job[Job.ARGUMENTS]
+        slot[_Slot.BUSY], slot[_Slot.BRIEF] = 0, (work < threads * _BRIEF) & (index > 0)
         slot[_Slot.NEXT], slot[_Slot.END] = start, start + share + (index < longer)
     with code.each(1, threads) as index:
         slot = slots + index * LINE
@@ -218,6 +223,7 @@ def _work(code: Function, job: Word, slots: Word, own: Word) -> None:
                 clock.set(ended)
                 with code.when(own.equals(0)), code.when(ended - job[Job.POLLED] > _LONG):
                     code.call("_attend", job, ended)
+        code.leave_if(turn.equals(own) & slot[_Slot.BRIEF] & (clock - began < _BRIEF))
     code.give((clock - began).max(0))
 
 
@@ -239,6 +245,10 @@ def worker(code: Function, own: Word) -> None:
     with code.loop():
         with code.when(code.call("_spin", slot, _State.IDLE, _State.ASLEEP)):
             sleep_while(code, slot, _State.ASLEEP)
+        # Each line that the caller wrote is a slow trip between caches, so overlap the trips.
+        arguments = slot.acquire(_Slot.ARGUMENTS)
+        for address in slot.acquire(_Slot.JOB), arguments, arguments + 64:
+            prefetch(code, address)
         with code.when(slot.swap_if(_Slot.STATE, _State.OFFERED, _State.WORKING)):
             slot[_Slot.BUSY] = code.call("_work", slot[_Slot.JOB], slots, own)
             with code.when(slot.update(_Slot.STATE, "xchg", _State.IDLE).equals(_State.AWAITED)):

@@ -28,6 +28,11 @@ def pause(code: Function) -> None:
         code.emit("call void @llvm.aarch64.isb(i32 15)")
 
 
+def prefetch(code: Function, address: Word) -> None:
+    code.unit.declare("prefetch", "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+    code.emit(f"call void @llvm.prefetch.p0(ptr {code.pointer(address)}, i32 0, i32 3, i32 1)")
+
+
 def sleep_while(code: Function, address: Word, value: int) -> None:
     """Blocks while the first word at `address` holds the small number `value`."""
     with code.loop():
