@@ -1,0 +1,89 @@
+"""What a function sets up on entry, and which functions can fail."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from treadle.codegen.builder import Function, Lanes
+from treadle.ir.core import Op, Value
+
+STACK_BUDGET = 128 * 1024
+OUT_OF_MEMORY = -1
+
+
+def _size(alloca: Op) -> int:
+    """Sizes past any address space stay small enough to add up, and fail when they are asked for."""
+    return min(int(alloca["byte_length"].op["value"]) % (1 << 64), 1 << 60)
+
+
+def _alignment(alloca: Op) -> int:
+    """Anything that may hold whole vectors starts on a cache line."""
+    return max(int(alloca.get("base_alignment", 1)), 64 if _size(alloca) >= 64 else 16)
+
+
+class Frame:
+    """The scratch of one `func.def`. The smallest pieces go on the stack, the rest in one block."""
+
+    def __init__(self, definition: Op) -> None:
+        self.definition = definition
+        self.callees: set[str] = set()
+        self.fails = False
+        allocas = []
+        for op in definition.walk():
+            name = op.kind.name
+            if name == "buffer.alloca":
+                allocas.append(op)
+            elif name == "func.call":
+                self.callees.add(op["callee"])
+            elif name == "wave.fail":
+                self.fails = True
+        self.stack: list[Op] = []
+        self.heap: list[Op] = []
+        used = 0
+        for op in sorted(allocas, key=_size):
+            used += _size(op) + _alignment(op)
+            (self.stack if used <= STACK_BUDGET else self.heap).append(op)
+        self.fails |= bool(self.heap)
+
+    def allocate(
+        self, function: Function, status: Lanes, failed: str, values: dict[Value, Lanes]
+    ) -> Lanes | None:
+        """Gives each `buffer.alloca` its value. Returns the block that every exit must free."""
+        for op in self.stack:
+            values[op.result] = function.alloca(_size(op), _alignment(op))
+        block = self._allocate_heap(function, status, failed, values) if self.heap else None
+        for op in self.stack + self.heap:
+            if op.get("zeroed"):
+                rest = f"i8 0, i64 {_size(op)}, i1 false"
+                function.call_void("llvm.memset", values[op.result], rest)
+        return block
+
+    def _allocate_heap(
+        self, function: Function, status: Lanes, failed: str, values: dict[Value, Lanes]
+    ) -> Lanes:
+        function.unit.declare("declare noalias ptr @aligned_alloc(i64, i64) nounwind")
+        function.unit.declare("declare void @free(ptr) nounwind")
+        alignment = max(map(_alignment, self.heap))
+        offsets = [0]
+        for op in self.heap:
+            offsets.append(offsets[-1] + -(-_size(op) // alignment) * alignment)
+        total = min(offsets[-1], 1 << 62)
+        block = function.call("ptr", 1, "aligned_alloc", f"i64 {alignment}, i64 {total}")
+        refused, granted = function.name(), function.name()
+        function.branch(block.compare("eq", 0), refused, granted, likely=False)
+        function.start(refused)
+        status.store(function.constant("i64", 1, OUT_OF_MEMORY))
+        function.jump(failed)
+        function.start(granted)
+        for op, offset in zip(self.heap, offsets, strict=False):
+            values[op.result] = block.at(offset)
+        return block
+
+
+def failing_functions(frames: Mapping[str, Frame]) -> set[str]:
+    failing: set[str] = set()
+    while True:
+        found = {name for name, frame in frames.items() if frame.fails or frame.callees & failing}
+        if found == failing:
+            return failing
+        failing = found

@@ -1,0 +1,51 @@
+"""What the emitter needs to know of a target. Only this module reads feature names."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from treadle.codegen.target import Target
+
+
+class Traits(NamedTuple):
+    """The defaults ask for the least, and give correct code on any target."""
+
+    vector_bits: int
+    half_conversions: bool = False  # Between f16 and f32.
+    rounding: bool = True  # floor, ceil, trunc and roundeven are instructions.
+    wide_conversions: bool = True  # Between vectors of i64 and of floats.
+    saturating_conversions: bool = False  # Float to integer saturates, and NaN gives 0.
+    ieee_minimum: bool = False  # `llvm.minimum` is one instruction.
+    masked_widths: tuple[int, ...] = ()  # Element widths that loads and stores can mask.
+    slow_masked_stores: bool = False
+    gathered_widths: tuple[int, ...] = ()  # Element widths with fast gathers and scatters.
+    avx512: bool = False
+
+
+def traits_of(target: Target) -> Traits:
+    if target.triple.startswith("x86_64"):
+        return _x86(target)
+    if target.triple.startswith("aarch64"):
+        return Traits(
+            target.vector_bits,
+            half_conversions=True,
+            saturating_conversions=True,
+            ieee_minimum=True,
+        )
+    return Traits(target.vector_bits)
+
+
+def _x86(target: Target) -> Traits:
+    features = target.features
+    avx512 = {"avx512f", "avx512vl", "avx512bw", "avx512dq"} <= features
+    return Traits(
+        target.vector_bits,
+        half_conversions="f16c" in features,
+        rounding="sse4.1" in features,
+        wide_conversions=avx512,
+        masked_widths=(8, 16, 32, 64) if avx512 else (32, 64) if "avx" in features else (),
+        # Before Zen 4, AMD runs `vmaskmov` stores from microcode.
+        slow_masked_stores="sse4a" in features and not avx512,
+        gathered_widths=(32, 64) if avx512 else (),
+        avx512=avx512,
+    )
