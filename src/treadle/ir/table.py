@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
 from treadle.ir.core import Op, Region, Type
 from treadle.support.source import Span
+
+_OPERAND = re.compile(r"\(\?|\?\)|%\w+(?:\.\.\.)?")
 
 
 class OpKind:
@@ -68,6 +71,26 @@ class OpKind:
         return self.name
 
 
+def row(name: str, format: str, doc: str, example: str = "", **more: Any) -> OpKind:
+    """A row whose operands are those of its format: the required single ones, then the last list.
+
+    `formats` has the notation.
+    """
+    depth = 0
+    singles: list[str] = []
+    lists: list[str] = []
+    optional_lists: list[str] = []
+    for piece in _OPERAND.findall(format):
+        if piece[0] != "%":
+            depth += 1 if piece == "(?" else -1
+        elif piece[-1] == ".":
+            (optional_lists if depth else lists).append(piece[1:])
+        elif not depth:
+            singles.append(piece[1:])
+    operands = singles + (lists or optional_lists)[-1:]
+    return OpKind(name, operands, format=format, doc=doc, example=example, **more)
+
+
 class Table(dict[str, OpKind]):
     """Rows by op name. `dialects` maps a name's first word to the module whose `ROWS` hold it."""
 
@@ -77,10 +100,15 @@ class Table(dict[str, OpKind]):
         self._loaded: set[str] = set()
 
     def __missing__(self, name: str) -> OpKind:
-        self._load(name.partition(".")[0])
-        if name not in self:
+        kind = self.find(name)
+        if kind is None:
             raise KeyError(name)
-        return self[name]
+        return kind
+
+    def find(self, name: str) -> OpKind | None:
+        """The row of that name, if there is one."""
+        self._load(name.partition(".")[0])
+        return self.get(name)
 
     def rows(self) -> list[OpKind]:
         """Every row of every dialect."""
