@@ -31,16 +31,17 @@ def run_tool(
 ) -> int:
     """Run one command and give its exit status: 0, 1 for wrong input, 2 for bad usage.
 
-    `run` also finds `upstream` and `prog` in its arguments. Any flag that `configure` adds with
-    `store_true` may be written `--name=true` or `--name=false` as well.
+    `run` also finds `upstream`, `prog` and `command_line` in its arguments. Any flag that
+    `configure` adds with `store_true` may be written `--name=true` or `--name=false` as well.
     """
+    argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog=prog, allow_abbrev=False, formatter_class=_Formatter)
     parser.add_argument("--version", action="version", version=f"treadle {__version__}")
-    parser.set_defaults(upstream=upstream, prog=prog)
+    parser.set_defaults(upstream=upstream, prog=prog, command_line=[*prog.split(), *argv])
     configure(parser, upstream)
     try:
         try:
-            return run(_parse(parser, sys.argv[1:] if argv is None else argv))
+            return run(_parse(parser, argv))
         except UsageError as error:
             parser.error(str(error))
         finally:

@@ -1,0 +1,170 @@
+"""Kernels compiled ahead of time for a CPU: each stage of the compiler, a report and a manifest.
+
+All the kernels go into one object, in which kernel `k` has the entries `k_plan` and `k_run`.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+from treadle.checks.reports import Report
+from treadle.codegen import jit
+from treadle.codegen.emit import emit
+from treadle.codegen.target import target_named
+from treadle.cpu.lower import lower
+from treadle.cpu.program import Program
+from treadle.ir.core import Module, Op, Value
+from treadle.loom.build import Builder
+from treadle.loom.kernel import Kernel
+from treadle.loom.text import to_text
+from treadle.loom.types import I64
+from treadle.support.errors import Error
+
+_ENTRIES = ("plan", "run")
+
+
+class Build:
+    """Each stage is made once, when it is first needed."""
+
+    def __init__(self, kernels: Sequence[Kernel], target: str) -> None:
+        self.target = target_named(target)
+        self.kernels: dict[str, Kernel] = {}
+        for kernel in kernels:
+            name = kernel.op.get("export_symbol") or kernel.name
+            if (other := self.kernels.setdefault(name, kernel)) is not kernel:
+                raise Error(f"error: @{other.name} and @{kernel.name} are both exported as {name}")
+
+    def stage(self, stage: str) -> bytes:
+        """`loom`, `wave`, `llvm` or `asm` as text, or the ELF `object`."""
+        if stage == "object":
+            return self._object
+        if stage == "loom":
+            text = to_text(Module([kernel.op for kernel in self.kernels.values()]))
+        elif stage == "wave":
+            text = to_text(self._wave)
+        else:
+            finish = jit.optimized_text if stage == "llvm" else jit.assembly
+            text = finish(self._llvm, self.target, self._exports)
+        return text.encode()
+
+    def report(self, detail: str) -> Report:
+        """What the compiler made of each kernel. `details` counts the ops by kind."""
+        entries = []
+        for name, kernel in self.kernels.items():
+            ops = {
+                "source": Counter(op.name for op in kernel.op.walk()),
+                "wave": Counter(
+                    op.name for each in self._programs[name].module.ops for op in each.walk()
+                ),
+            }
+            entry = {
+                "name": name,
+                "subgroup_size": kernel.subgroup_size,
+                "run_time_check_count": ops["wave"]["wave.fail"],
+                **{f"{form}_op_count": counts.total() for form, counts in ops.items()},
+            }
+            if detail == "details":
+                entry |= {f"{form}_ops": dict(sorted(ops[form].items())) for form in ops}
+            entries.append(entry)
+        return {
+            **self._heading("treadle.compile_report.v0", detail),
+            "artifact_size": len(self._object),
+            "entries": entries,
+        }
+
+    def manifest(self, detail: str) -> Report:
+        """How to call the object. Beyond `summary`, it also says what each failure means."""
+        functions = []
+        for name, kernel in self.kernels.items():
+            program = self._programs[name]
+            function: Report = {
+                "name": name,
+                "source": kernel.name,
+                "target": self.target.name,
+                **_workgroup_size(kernel),
+                "subgroup_size": kernel.subgroup_size,
+                "entries": {entry: f"{name}_{entry}" for entry in _ENTRIES},
+                "parameters": [
+                    {"name": each.name, "type": str(each.type or "buffer"), "written": each.written}
+                    for each in program.parameters
+                ],
+            }
+            if detail != "summary":
+                function["failures"] = [
+                    {"status": at + 1, "code": site.code, "message": site.message}
+                    for at, site in enumerate(program.sites)
+                ]
+            functions.append(function)
+        return {**self._heading("treadle.artifact_manifest.v0", detail), "functions": functions}
+
+    def _heading(self, format: str, detail: str) -> Report:
+        target = self.target
+        return {
+            "format": format,
+            "mode": detail,
+            "target": target.name,
+            "triple": target.triple,
+            "cpu": target.cpu,
+            "features": sorted(target.features),
+        }
+
+    @cached_property
+    def _programs(self) -> dict[str, Program]:
+        return {name: lower(kernel, self.target) for name, kernel in self.kernels.items()}
+
+    @cached_property
+    def _wave(self) -> Module:
+        """The programs as one module, with each function named after its kernel."""
+        functions = []
+        for name, program in self._programs.items():
+            prefix = self.kernels[name].name
+            for function in program.module.ops:
+                function.attrs.pop("visibility", None)
+                for op in function.walk():
+                    for field in op.attrs.keys() & {"symbol", "callee"}:
+                        op.attrs[field] = f"{prefix}.{op[field]}"
+            plan = program.module.symbols()[f"{prefix}.plan"]
+            functions += program.module.ops
+            functions += [_entry(f"{name}_{entry}", plan, entry == "run") for entry in _ENTRIES]
+        return Module(functions)
+
+    @cached_property
+    def _llvm(self) -> str:
+        return emit(self._wave, self.target)
+
+    @cached_property
+    def _object(self) -> bytes:
+        return jit.compile_object(self._llvm, self.target, self._exports)
+
+    @property
+    def _exports(self) -> list[str]:
+        return [f"{name}_{entry}" for name in self.kernels for entry in _ENTRIES]
+
+
+def _entry(symbol: str, plan: Op, runs: bool) -> Op:
+    """A function that C can call: it hides the plan's extras, and runs only tasks that exist."""
+    arguments = [Value(each.type, each.name) for each in plan.regions[0].entry.args]
+    first, last = Value(I64, "first"), Value(I64, "last")
+    build = Builder([*arguments, first, last] if runs else arguments)
+    call = build.emit("func.call", plan["result_types"], callee=plan["symbol"], operands=arguments)
+    tasks, *extras = call.results
+    if runs:
+        first, last = build.apply("maxsi", first, 0), build.apply("minsi", last, tasks)
+        callee = plan["symbol"].removesuffix("plan") + "run"
+
+        def work() -> None:
+            build.emit("func.call", callee=callee, operands=[*arguments, *extras, first, last])
+
+        build.branch(build.compare("slt", first, last), work)
+    return build.function(symbol, [] if runs else [tasks], visibility="public")
+
+
+def _workgroup_size(kernel: Kernel) -> Report:
+    """Left out when the workload decides it."""
+    config = kernel.host.ops[-1]
+    sources = [config[f"workgroup_size_{axis}"].op for axis in "xyz"]
+    if all(op is not None and op.name == "index.constant" for op in sources):
+        return {"workgroup_size": [int(op["value"]) for op in sources]}
+    return {}

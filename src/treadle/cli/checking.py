@@ -1,0 +1,121 @@
+"""What `test` and `bench` share: their flags, their input files, and how a failure is shown."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+from textwrap import indent
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from treadle.checks.plan import MAX_SAMPLES, Plan
+from treadle.checks.selection import Selection
+from treadle.cli.options import add_config, at_least, refuse_unsupported, symbol
+from treadle.ir.core import Module
+from treadle.loom.config import parse_config
+from treadle.loom.text import read
+from treadle.support.errors import Error
+
+if TYPE_CHECKING:
+    from treadle.checks.runner import Runner
+
+OUTPUT_FOLDER = "treadle-output"
+
+
+class Input(NamedTuple):
+    path: str
+    module: Module
+    plan: Plan
+
+
+def add_checking(parser: argparse.ArgumentParser, upstream: bool) -> None:
+    add = parser.add_argument
+    add("files", nargs="?" if upstream else "*", metavar="FILE", help="Loom text; - is stdin")
+    add("--device", default="cpu", help="cpu (the default) or reference")
+    add("--target", default="", help=argparse.SUPPRESS)
+    add("--case", action="append", default=[], type=symbol, metavar="NAME", help="only this case")
+    add("--sample", type=at_least(-1), default=-1, metavar="N", help="only this sample, from 0")
+    add(
+        "--max-samples-per-case",
+        type=at_least(1),
+        default=MAX_SAMPLES,
+        metavar="N",
+        help=f"cut each plan after N samples (default {MAX_SAMPLES})",
+    )
+    add_config(parser)
+    add(
+        "--file-output-dir",
+        "--file-output-root",
+        metavar="DIR",
+        help=f"where check.file.write.npy writes (default {OUTPUT_FOLDER})",
+    )
+    if not upstream:
+        add("--json", action="store_true", help="print a line of JSON for each file")
+
+
+class Session:
+    """The inputs of one command, read and planned. Raises `Error` if any is wrong."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        # BLAS threads take time to start, and then spin on the cores that kernels need.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        refuse_unsupported(args)
+        if args.target not in ("", "cpu"):
+            raise Error(
+                f"error: --target={args.target} is not supported: checks are compiled for this CPU"
+            )
+        self.args = args
+        self.config = parse_config(args.config, args.config_file)
+        paths = ([args.files] if isinstance(args.files, str) else args.files) or ["-"]
+        modules = {path: read(path) for path in dict.fromkeys(paths)}
+        self.inputs = [Input(path, module, Plan(module)) for path, module in modules.items()]
+        self.plans = [each.plan for each in self.inputs]
+        self.selection = Selection(
+            cases=list(filter(None, args.case)),
+            sample=None if args.sample < 0 else args.sample,
+            limit=args.max_samples_per_case,
+        )
+
+    def open(self, file: Input, outputs: str = OUTPUT_FOLDER) -> tuple[Runner, dict[str, Any]]:
+        """A runner for one file, and a description of its device."""
+        from treadle.checks.runner import Runner
+        from treadle.devices import Library, device_named
+
+        args = self.args
+        device = device_named(args.device)
+        words = [
+            *(["iree-test-loom"] if args.upstream else ["treadle", "test"]),
+            f"./{file.path}" if file.path.startswith("-") and file.path != "-" else file.path,
+            f"--device={args.device}",
+            *(f"--config-file={path}" for path in args.config_file),
+            *(f"--config={assignment}" for assignment in args.config),
+        ]
+        runner = Runner(
+            Library(file.module, device, self.config),
+            device.name,
+            os.path.dirname(file.path),
+            args.file_output_dir or outputs,
+            lambda case, ordinal: shlex.join([*words, f"--case=@{case}", f"--sample={ordinal}"]),
+        )
+        return runner, device.describe()
+
+
+def assignments(parameters: dict[str, Any]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in parameters.items())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def describe_failure(sample: dict[str, Any]) -> str:
+    """A failed sample for people: which it is, what went wrong, and how to run it again."""
+    values = f" ({assignments(sample['parameters'])})" if sample["parameters"] else ""
+    faults = (*sample["expectations"]["failures"], *sample.get("issues", ()))
+    lines = [
+        *(fault["message"] for fault in faults),
+        *(f"wrote {path}" for path in sample.get("file_outputs", ())),
+        f"repeat with: {sample['repeat_command']}",
+    ]
+    body = indent("\n".join(lines), "  ")
+    return f"@{sample['case']} failed on sample {sample['sample_ordinal']}{values}\n{body}"

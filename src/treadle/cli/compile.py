@@ -1,0 +1,100 @@
+"""`treadle compile` and `loom-compile`: build kernels ahead of time, without their checks."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+from treadle.checks.reports import encode
+from treadle.cli.options import add_config, add_unsupported, refuse_unsupported, symbol
+from treadle.cli.tool import UsageError, run_tool, write_output
+from treadle.ir.core import Module
+from treadle.loom.config import parse_config
+from treadle.loom.text import read
+from treadle.support.errors import Error
+
+_STAGES = ("loom", "wave", "llvm", "asm", "object")
+_FORMATS = {"llvmir-text": "llvm", "cpu": "object", "cpu-elf": "object"}
+_LATER_TARGETS = ("amdgpu", "gfx", "cuda", "sm_", "spirv", "triton", "cutile", "mojo", "weft")
+
+
+def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
+    parser.description = "Compile kernels to an ELF object, or show a stage on the way there."
+    add = parser.add_argument
+    add("file", nargs="?", default="-", metavar="FILE", help="Loom text; - is stdin")
+    add("--root", action="append", default=[], type=symbol, metavar="NAME", help="only this kernel")
+    add_config(parser)
+    add("--target", default="cpu", help="cpu (this machine), cpu:x86-64-v2, -v3, -v4, cpu:aarch64")
+    add("--stage", choices=_STAGES, help="where to stop (default object)")
+    add("--format", "--backend", default="", help=f"upstream's way: {', '.join(_FORMATS)}")
+    default = "stdout" if upstream else "stdout for text, NAME.o for an object"
+    add("--output", "-o", metavar="FILE", help=f"- is stdout (default {default})")
+    add("--emit-target-artifact", metavar="FILE", help="also write the object here")
+    add("--compile-report", choices=("none", "summary", "details"), help="report on each kernel")
+    add("--compile-report-output", metavar="FILE", help="where the report goes (default stderr)")
+    add(
+        "--artifact-manifest",
+        choices=("none", "summary", "details", "analysis"),
+        help="describe the object's entries in OUTPUT.manifest.json",
+    )
+    add("--emit-artifact-manifest", metavar="FILE", help="write the manifest here instead")
+    add_unsupported(parser, {"--dump-ir-after": ()})
+
+
+def run(args: argparse.Namespace) -> int:
+    refuse_unsupported(args)
+    stage = _stage(args)
+    output = args.output or "-"
+    if not args.output and stage == "object" and not args.upstream and args.file != "-":
+        output = os.path.splitext(os.path.basename(args.file))[0] + ".o"
+    if stage == "object" and output == "-" and sys.stdout.isatty():
+        raise UsageError("an object is not text, so give --output")
+    report = args.compile_report or ("summary" if args.compile_report_output else "none")
+    manifest = args.artifact_manifest or ("summary" if args.emit_artifact_manifest else "none")
+    if manifest != "none" and output == "-" and not args.emit_artifact_manifest:
+        raise UsageError("--artifact-manifest needs --output or --emit-artifact-manifest")
+    config = parse_config(args.config, args.config_file)
+    module = read(args.file)
+
+    from treadle.checks.artifacts import Build
+    from treadle.devices import Library, device_named
+
+    library = Library(module, device_named("cpu"), config)
+    build = Build([library.kernel(name) for name in _roots(module, args.root)], args.target)
+    files = [(output, build.stage(stage))]
+    if args.emit_target_artifact:
+        files.append((args.emit_target_artifact, build.stage("object")))
+    if manifest != "none":
+        path = args.emit_artifact_manifest or f"{output}.manifest.json"
+        files.append((path, encode(build.manifest(manifest))))
+    if report != "none" and args.compile_report_output:
+        files.append((args.compile_report_output, encode(build.report(report))))
+    elif report != "none":
+        sys.stderr.write(encode(build.report(report)).decode())
+    for path, data in files:
+        write_output(path, data)
+    return 0
+
+
+def main() -> int:
+    return run_tool("loom-compile", configure, run)
+
+
+def _stage(args: argparse.Namespace) -> str:
+    if args.format and args.format not in _FORMATS:
+        known = ", ".join(_FORMATS)
+        raise Error(f"error: the backend {args.format} is not supported yet; there are {known}")
+    if args.target.startswith(_LATER_TARGETS):
+        raise Error(f"error: the target {args.target} is not supported yet; only CPU targets are")
+    named = _FORMATS.get(args.format)
+    if named and args.stage and named != args.stage:
+        raise UsageError(f"--format={args.format} means --stage={named}, not {args.stage}")
+    return named or args.stage or "object"
+
+
+def _roots(module: Module, names: list[str]) -> list[str]:
+    kernels = [op["symbol"] for op in module.ops if op.name == "kernel.def"]
+    if not names and not kernels:
+        raise Error("error: the input has no kernel.def")
+    return list(dict.fromkeys(names)) or kernels

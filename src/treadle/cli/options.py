@@ -1,0 +1,77 @@
+"""The flags that several commands share, and the refusal of upstream's that Treadle lacks."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+
+from treadle.support.errors import Error
+
+# Upstream's flags, each with the values that ask for nothing.
+_COMPILER_FLAGS = {
+    "--library": (),
+    "--pipeline": ("default",),
+    "--sanitizer": ("none",),
+    "--sanitizer-reporting": ("default",),
+}
+_HINTS = {
+    "--library": "a file must hold all that it uses",
+    "--sanitizer": "--device=reference checks every access, and finds races",
+    "--dump-ir-after": "--stage shows the code between the compiler's stages",
+}
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config", action="append", default=[], metavar="KEY=VALUE", help="set a config value"
+    )
+    parser.add_argument(
+        "--config-file",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="read config values from JSON or JSONC",
+    )
+    add_unsupported(parser, _COMPILER_FLAGS)
+
+
+def add_unsupported(parser: argparse.ArgumentParser, flags: dict[str, tuple[str, ...]]) -> None:
+    """Accept flags so that `refuse_unsupported` can name them. A switch allows `false`."""
+    for flag, harmless in flags.items():
+        parser.add_argument(
+            flag,
+            dest="unsupported",
+            action="append",
+            default=[],
+            type=_refusal(flag, harmless),
+            help=argparse.SUPPRESS,
+            **({"nargs": "?", "const": "true"} if "false" in harmless else {}),  # type: ignore[arg-type]
+        )
+
+
+def refuse_unsupported(args: argparse.Namespace) -> None:
+    for message in filter(None, args.unsupported):
+        raise Error(message)
+
+
+def symbol(text: str) -> str:
+    return text.removeprefix("@")
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    """The type of a flag that takes a whole number."""
+
+    def integer(text: str) -> int:
+        number = int(text)
+        if number < least:
+            raise argparse.ArgumentTypeError(f"found {number}, wanted {least} or more")
+        return number
+
+    return integer
+
+
+def _refusal(flag: str, harmless: tuple[str, ...]) -> Callable[[str], str]:
+    hint = f"; {_HINTS[flag]}" if flag in _HINTS else ""
+    return lambda value: (
+        "" if value in ("", *harmless) else f"error: {flag}={value} is not supported{hint}"
+    )

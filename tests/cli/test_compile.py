@@ -1,0 +1,82 @@
+import ctypes
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from commands import SCALE, run
+
+from treadle.codegen.jit import Library
+
+SECOND = SCALE.partition("check.case")[0].replace('export("scale_f32") @scale', "@second")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("scale.loom").write_text(f"{SCALE}\n{SECOND}")
+
+
+@pytest.mark.parametrize("name", ["scale_f32", "second"])
+def test_the_object_has_entries_that_c_can_call(name):
+    assert run("treadle compile scale.loom") == (0, b"", "")
+    library = Library(Path("scale.o").read_bytes(), [f"{name}_plan", f"{name}_run"])
+    word, pointer = ctypes.c_int64, ctypes.c_void_p
+    types = pointer, word, word, ctypes.c_double, pointer, word
+    plan = ctypes.CFUNCTYPE(word, *types)(library[f"{name}_plan"])
+    work = ctypes.CFUNCTYPE(None, *types, word, word)(library[f"{name}_run"])
+    status, data = np.zeros(8, np.int64), np.ones(1001, np.float32)
+    arguments = status.ctypes.data, 1000, 1000, 0.5, data.ctypes.data
+    middle = plan(*arguments, data.nbytes) // 2
+    work(*arguments, data.nbytes, -5, middle)
+    work(*arguments, data.nbytes, middle, 2**62)
+    assert (status[0], data.tolist()) == (0, [2.5] * 1000 + [1])
+    work(*arguments, 16, 0, 2**62)
+    assert status[0] > 0
+    assert data[4:].tolist() == [2.5] * 996 + [1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "text"),
+    [
+        ("--stage=loom", "kernel.def"),
+        ("--stage=wave", "wave.store"),
+        ("--stage=llvm", "@scale_f32_run("),
+        ("--backend=llvmir-text", "@scale_f32_run("),
+        ("--stage=asm --target=cpu:x86-64-v3", "%ymm"),
+        ("--stage=asm --target=cpu:aarch64", ".4s"),
+    ],
+)
+def test_each_stage_is_text_without_checks_or_other_kernels(flags, text):
+    outcome = run(f"loom-compile scale.loom --root=@scale {flags}")
+    assert text in outcome.out
+    assert "check." not in outcome.out
+    assert "second" not in outcome.out
+
+
+def test_a_manifest_and_a_report_describe_the_object():
+    flags = "--artifact-manifest=details --compile-report=summary --compile-report-output=report"
+    assert run(f"loom-compile scale.loom --output=k.o --target=cpu:x86-64-v2 {flags}").status == 0
+    first, _ = json.loads(Path("k.o.manifest.json").read_text())["functions"]
+    assert (first["name"], first["target"]) == ("scale_f32", "cpu:x86-64-v2")
+    assert first["workgroup_size"] == [64, 1, 1]
+    assert [each["written"] for each in first["parameters"]] == [False, False, False, True]
+    assert json.loads(Path("report").read_text())["artifact_size"] == Path("k.o").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--target=amdgpu:gfx1201", "amdgpu:gfx1201 is not supported yet"),
+        ("--backend=amdgpu-hal --target=gfx11-generic", "amdgpu-hal is not supported yet"),
+        ("--target=cpu:z80", "unknown target 'cpu:z80'"),
+        ("--root=@absent", "@absent"),
+        ("--root=tails", "not a kernel.def"),
+        ("--dump-ir-after=all", "--dump-ir-after=all is not supported"),
+    ],
+)
+def test_a_refusal_is_named_and_keeps_the_old_output(flags, message):
+    Path("k.o").write_text("old")
+    outcome = run(f"loom-compile scale.loom -o k.o {flags}")
+    assert (outcome.status, Path("k.o").read_text()) == (1, "old")
+    assert message in outcome.err
