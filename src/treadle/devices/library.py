@@ -1,0 +1,66 @@
+"""One module on one device, with each kernel and function compiled on first use."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from threading import RLock
+from typing import Any, TypeVar
+
+from treadle.devices.names import Device
+from treadle.ir.core import Module
+from treadle.loom.kernel import Kernel
+from treadle.loom.specialize import specialize, specialize_dispatch, specialize_function
+
+_T = TypeVar("_T")
+
+
+class Library:
+    """Symbols may have their `@`. Every method caches what it gives, and is thread-safe."""
+
+    def __init__(
+        self, module: Module, device: Device, config: Mapping[str, object] | None = None
+    ) -> None:
+        self.module = module
+        self.device = device
+        self.config = dict(config or {})
+        self._built: dict[Hashable, Any] = {}
+        self._locks: dict[int, RLock] = {}  # By process, as a fork copies a held lock.
+
+    def kernel(self, symbol: str) -> Kernel:
+        return self._once("kernel", symbol, lambda: specialize(self.module, symbol, self.config))
+
+    def launcher(self, symbol: str) -> Callable[..., None]:
+        """Takes the workload, then the arguments."""
+        return self._once("launch", symbol, lambda: self.device.compile(self.kernel(symbol)))
+
+    def dispatcher(
+        self, symbol: str, workgroup_size: Sequence[int] | None = None
+    ) -> Callable[..., None]:
+        """Takes three workgroup counts, then the arguments."""
+        size = tuple(workgroup_size) if workgroup_size else None
+
+        def build() -> Callable[..., None]:
+            return self.device.compile(specialize_dispatch(self.module, symbol, self.config, size))
+
+        return self._once(("dispatch", size), symbol, build)
+
+    def function(self, symbol: str) -> Callable[..., tuple[Any, ...]]:
+        """Takes a `func.def`'s arguments, and gives a tuple of numbers and, for vectors, arrays."""
+        return self._once("function", symbol, lambda: self._function(symbol))
+
+    def _function(self, symbol: str) -> Callable[..., tuple[Any, ...]]:
+        from treadle.devices.functions import with_results
+
+        kernel, types = specialize_function(self.module, symbol, self.config)
+        parameters = self.module.symbols()[kernel.name].regions[0].entry.args
+        return with_results(kernel.name, self.device.compile(kernel), parameters, types)
+
+    def _once(self, kind: Hashable, symbol: str, build: Callable[[], _T]) -> _T:
+        key = kind, symbol.removeprefix("@")
+        if key not in self._built:
+            with self._locks.setdefault(os.getpid(), RLock()):
+                if key not in self._built:
+                    self._built[key] = build()
+        built: _T = self._built[key]
+        return built

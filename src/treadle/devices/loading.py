@@ -1,0 +1,135 @@
+"""`treadle.load`: a file's kernels and functions as Python callables."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import MethodType
+from typing import Any
+
+from treadle.devices.library import Library
+from treadle.devices.names import device_named
+from treadle.ir.core import Op
+from treadle.loom.text import read
+from treadle.support.errors import Error
+
+
+def load(
+    path: str | os.PathLike[str], device: str = "cpu", config: Mapping[str, object] | None = None
+) -> Entries:
+    """Read and verify a Loom file. Each kernel and function is compiled when it is first used.
+
+    `load("saxpy.loom")["saxpy_f32"][n](n, 4.0, x, y)` launches a kernel with the workload `n`.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"error: load takes the path of a Loom file, but got a {type(path).__name__}")
+    config = {} if config is None else config
+    if not isinstance(config, Mapping) or not all(isinstance(key, str) for key in config):
+        raise Error("error: config must map names to values, as in {'tile': 16}")
+    chosen = device_named(device)
+    return Entries(Library(read(path), chosen, config), os.fspath(path))
+
+
+class UnknownName(Error, KeyError):
+    """No kernel or function has the name."""
+
+    __str__ = Error.__str__  # KeyError would quote the message.
+
+
+class Entry:
+    """A kernel or a function. Brackets take a kernel's workload, and a call its arguments."""
+
+    # As a slot, `__call__` can be the compiled code itself, with no Python frame before it.
+    __slots__ = ("__call__", "_launch", "_library", "_op", "_single", "_workload")
+
+    def __init__(self, library: Library, op: Op) -> None:
+        self._library = library
+        self._op = op
+        self._workload = op.regions[0].entry.args if op.name == "kernel.def" else []
+        self._launch: Callable[..., Any] | None = None
+        self._single: Callable[..., Any] | None = None  # `_launch`, if the workload is one number.
+        self.__call__: Callable[..., Any] = self._first_call
+
+    def __getitem__(self, workload: Any) -> Callable[..., Any]:
+        if type(workload) is int and self._single:
+            return MethodType(self._single, workload)  # A cheaper `partial`.
+        values = workload if isinstance(workload, tuple) else (workload,)
+        if len(values) != len(self._workload):
+            count = len(self._workload)
+            wanted = f"{count} workload value{'s' * (count != 1)}" if count else "no workload"
+            raise Error(
+                f"error: {self._op['symbol']} takes {wanted} in brackets, but got {len(values)}; "
+                f"call it as {self._usage()}"
+            )
+        return partial(self._launch or self._compile(), *values)
+
+    def __repr__(self) -> str:
+        return f"<{self._usage()} on {self._library.device.name}>"
+
+    def _usage(self) -> str:
+        workload, arguments = (
+            ", ".join(str(value.name) for value in values)
+            for values in (self._workload, self._op.regions[-1].entry.args)
+        )
+        return f"{self._op['symbol']}{f'[{workload}]' if workload else ''}({arguments})"
+
+    def _first_call(self, *arguments: Any, **named: Any) -> Any:
+        if named:
+            raise Error(f"error: arguments are given by position, as in {self._usage()}")
+        return self[()](*arguments)
+
+    def _compile(self) -> Callable[..., Any]:
+        symbol = self._op["symbol"]
+        launch: Callable[..., Any]
+        if self._op.name == "kernel.def":
+            launch = self._library.launcher(symbol)
+        else:
+            launch = self._library.function(symbol)
+            if len(self._op["result_types"]) < 2:
+                launch = partial(_only_result, launch)
+        self._launch = launch
+        if not self._workload:
+            self.__call__ = launch
+        elif len(self._workload) == 1:
+            self._single = launch
+        return launch
+
+
+def _only_result(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
+    return next(iter(function(*arguments)), None)
+
+
+class Entries(dict[str, Entry]):
+    """Kernels and functions by symbol and by export name. A name may start with `@`."""
+
+    def __init__(self, library: Library, path: str) -> None:
+        self._path = path
+        self._exports: dict[str, list[str]] = {}
+        for op in library.module.ops:
+            if op.name in ("kernel.def", "func.def"):
+                self[op["symbol"]] = Entry(library, op)
+                if op.get("export_symbol") is not None:
+                    self._exports.setdefault(op["export_symbol"], []).append(op["symbol"])
+        for name, symbols in self._exports.items():
+            if len(symbols) == 1:
+                self.setdefault(name, self[symbols[0]])
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and super().__contains__(name.removeprefix("@"))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def __missing__(self, name: str) -> Entry:
+        if name in self:
+            return self[name.removeprefix("@")]
+        from difflib import get_close_matches
+
+        bare = str(name).removeprefix("@")
+        if bare in self._exports:
+            both = " and ".join(f"@{symbol}" for symbol in self._exports[bare])
+            raise UnknownName(f"{self._path}: error: {both} are each exported as '{bare}'")
+        close = get_close_matches(bare, self, 1)
+        hint = f"did you mean '{close[0]}'?" if close else f"it has {', '.join(self) or 'none'}"
+        raise UnknownName(f"{self._path}: error: no kernel or function is named {name!r}; {hint}")
