@@ -8,6 +8,7 @@ from math import prod
 
 from treadle.ir.core import Op, Value
 from treadle.loom.types import Shaped, length_of
+from treadle.support.errors import Unsupported
 
 Positions = tuple[int, ...]
 
@@ -73,6 +74,29 @@ def rearrangement(
             halves = [_grid(start, (prod(shape[:cut]), run), (2 * run, 1)) for start in (0, run)]
             return [op["source"]], halves
     return None
+
+
+def fragment_role(op: Op, fragment: Value) -> str:
+    """The role of a fragment that `op` takes, which its type alone may not tell."""
+    if fragment.type.element.bits == 32 and length_of(fragment.type) < 16:
+        return "result"
+    pending, seen = [fragment], set()
+    while pending:
+        value = pending.pop()
+        maker = value.op
+        if maker is None or value in seen or not isinstance(value.type, Shaped):
+            continue
+        seen.add(value)
+        if maker.name == "vector.mma" or "role" in maker.attrs:
+            return str(maker.get("role", "result"))
+        if maker.kind.lanewise or maker.name == "scf.select":
+            pending += maker.operands
+        elif maker.regions:
+            at = maker.results.index(value) - len(maker.results)
+            pending.append(maker.regions[0].entry.ops[-1].operands[at])
+    raise Unsupported(
+        f"{op.name} cannot tell the role of {fragment}; give it one with vector.fragment", op.span
+    )
 
 
 def _shape(value: Value) -> tuple[int, ...]:
