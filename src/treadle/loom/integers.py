@@ -208,6 +208,8 @@ def _transfer(function: str, bits: int, a: Facts, *rest: Facts) -> Facts | None:
             return Facts(0, ((1 << bits) - 1) // b.low)
         case "remsi" | "remui" if natural:
             return a if a.high < b.low else Facts(0, min(a.high, max(b.high - 1, 0)), common)
+        case "remui" if b.low > 0:
+            return Facts(0, b.high - 1, common & -common)
         case "minsi" | "minui" if natural or function == "minsi":
             return Facts(min(a.low, b.low), min(a.high, b.high), common)
         case "maxsi" | "maxui" if natural or function == "maxsi":

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test conformance gpu bench lint bytecode
+
+$(READY): pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+# An editable install has no bytecode of its own, and without it every command starts slowly.
+bytecode: $(READY)
+	@$(BIN)/python -m compileall -q src
+
+demo: bytecode
+	$(BIN)/treadle test examples/*.loom
+	$(BIN)/treadle bench --measure=dispatch_complete --input-ring-count=1 examples/*.loom
+
+test: bytecode
+	$(BIN)/pytest -q -n auto
+
+conformance: bytecode
+	$(BIN)/pytest -q -n auto -m conformance
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: bytecode build/pocl/bin/python
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m benchmarks
+
+build/pocl/bin/python:
+	@command -v micromamba >/dev/null || { echo 'make bench needs micromamba, to install PoCL' >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(CURDIR)/build/pocl --channel conda-forge python=3.11 pocl-cpu pyopencl
+
+gpu:
+	@echo 'make gpu: Treadle has no GPU device, so there is nothing to run on one' >&2; exit 1

@@ -1,0 +1,259 @@
+"""Checked loads and stores for a chunk of lanes.
+
+The fast path asks, in a few scalar ops, whether every lane's address is in bounds, active or not.
+If so a load ignores the mask, and lanes with linear addresses share whole-vector accesses. What is
+left, such as the end of a buffer, goes lane by lane through one routine, which also finds faults.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from treadle.cpu.chunk import Chunk
+from treadle.cpu.lanes import Linear, Shape, Wide
+from treadle.cpu.routines import Transfer, room_for
+from treadle.ir.core import Op, Value
+from treadle.loom.build import shaped, size_of
+from treadle.loom.lowering.items import OUT_OF_BOUNDS
+from treadle.loom.types import BUFFER, I8, I64, INTEGERS, element_of, length_of
+
+_LARGEST_STRIDE = 1 << 30
+
+
+class Run(NamedTuple):
+    """`length` elements at `offset`, which hold the lanes' values at these element positions."""
+
+    offset: Value
+    length: int
+    lanes: dict[int, int]
+
+
+def out_of_bounds(what: str) -> str:
+    return f"{what} is out of bounds: it reaches byte {{0}} of a buffer of {{1}} bytes"
+
+
+def is_scratch(buffer: Shape) -> bool:
+    """Whether only this thread can see the buffer."""
+    return isinstance(buffer, Value) and buffer.op is not None and buffer.op.name == "buffer.alloca"
+
+
+class Access:
+    """One `item.load` or `item.store` of a value of `type`. `flags` is its per-element mask."""
+
+    def __init__(self, chunk: Chunk, op: Op, shapes: Sequence[Shape], flags: Shape | None) -> None:
+        self.chunk, self.b = chunk, chunk.b
+        *stored, self.buffer, self.start, self.length, self.offset = shapes
+        self.value = stored[0] if stored else None
+        known = isinstance(flags, Value) and chunk.b.known(flags) == 1
+        self.flags = None if known else flags
+        self.what: str | None = op.get("what")  # None for the compiler's own, which need no check.
+        self.type = (op["value"] if stored else op.result).type
+        self.element, self.count = element_of(self.type), length_of(self.type)
+        self.size = size_of(self.type)
+
+    def run(self) -> list[Shape]:
+        chunk = self.chunk
+        shapes = (self.buffer, self.start, self.length, self.offset, self.value, self.flags)
+        if chunk.width > 1 and all(x is None or isinstance(x, Value) for x in shapes):
+            width, chunk.width = chunk.width, 1
+            with chunk.masked(None):
+                found = self.run()
+            chunk.width = width
+            return found
+        buffer, length, start = self.buffer, self.length, chunk.line(self.start)
+        if not (isinstance(buffer, Value) and isinstance(length, Value) and start):
+            return self._slowly()
+        offset = chunk.line(self.offset)
+        address = self._plus(self.offset, self.start)
+        if offset and (line := chunk.line(address)):
+            return self._linear(buffer, length, offset, line)
+        return self._scattered(buffer, length, chunk.wide(address))
+
+    def _plus(self, x: Shape, y: Shape) -> Shape:
+        if isinstance(x, Value) and isinstance(y, Value):
+            return self.b.add(x, y)
+        return self.chunk.apply("addi", [x, y], I64, {})
+
+    def _result(self, vector: Value) -> list[Shape]:
+        return [Wide(vector) if self.chunk.width > 1 else vector]
+
+    def _enabled(self) -> Value | None:
+        """Which elements a store writes, or None for all."""
+        b, chunk = self.b, self.chunk
+        lanes = chunk.mask and b.stretch(chunk.mask, self.count)
+        flags = None if self.flags is None else chunk.wide(self.flags)
+        return b.both(lanes, flags) if lanes and flags else lanes or flags
+
+    # Addresses that are linear in the lane
+
+    def _linear(self, buffer: Value, length: Value, offset: Linear, address: Linear) -> list[Shape]:
+        b, chunk = self.b, self.chunk
+        inside = b.constant(1, INTEGERS[1])
+        span = b.constant(max(offset.steps) + self.size)
+        if self.what is not None:
+            for stride, pattern in offset.terms:
+                inside = b.both(inside, b.compare("ult", stride, _LARGEST_STRIDE))
+                span = b.add(span, b.mul(stride, max(pattern)))
+            inside = b.both(inside, b.compare("ult", offset.base, room_for(b, length, span)))
+        runs = self._runs(address)
+        if self.what is None or not (chunk.mask or self.flags or offset.terms):
+
+            def report() -> None:  # The lowest and the highest lane are both active.
+                last = b.add(offset.base, b.sub(span, 1))
+                reached = b.select(b.compare("slt", offset.base, 0), offset.base, last)
+                chunk.fail(OUT_OF_BOUNDS, out_of_bounds(self.what or ""), reached, length)
+
+            b.branch(b.negate(inside), report)
+        elif self.value is None:
+            return chunk.branch(inside, lambda: self._load(buffer, runs), self._slowly, likely=True)
+        if self.value is None:
+            return self._load(buffer, runs)
+        value, enabled = chunk.wide(self.value), self._enabled()
+        apart = sum(run.length for run in runs) == chunk.width * self.count
+        native = self.element.bits >= 32 and "avx" in chunk.unit.target.features
+        maskable = apart and (is_scratch(buffer) or (native and 4 * len(runs) <= chunk.width))
+
+        def whole() -> list[Shape]:
+            return self._store(buffer, runs, value, None)
+
+        def some() -> list[Shape]:
+            if enabled is None or is_scratch(buffer):
+                return self._store(buffer, runs, value, enabled)
+            return chunk.branch(
+                b.all(enabled), whole, lambda: self._store(buffer, runs, value, enabled)
+            )
+
+        if enabled is None or maskable:
+            return chunk.branch(inside, some, self._slowly, likely=True)
+        return chunk.branch(b.both(inside, b.all(enabled)), whole, self._slowly)
+
+    def _runs(self, address: Linear) -> list[Run]:
+        """A load's run may span short gaps and serve several lanes from one place."""
+        b, unit = self.b, self.element.bytes
+        rows: dict[tuple[int, ...], list[tuple[int, int]]] = {}
+        for lane, step in enumerate(address.steps):
+            key = tuple(pattern[lane] for _, pattern in address.terms)
+            rows.setdefault(key, []).append((step, lane))
+        gap = min(3 * self.size, 16 - self.size) if self.value is None and self.size < 16 else 0
+        runs: list[Run] = []
+        for key, members in rows.items():
+            base, first = address.base, None
+            for (stride, _), times in zip(address.terms, key, strict=True):
+                base = b.add(base, b.mul(stride, times))
+            for step, lane in sorted(members):
+                if (
+                    first is None
+                    or (step - first) % unit
+                    or step - first > runs[-1].length * unit + gap
+                ):
+                    runs.append(Run(b.add(base, step), 0, {}))
+                    first = step
+                position = (step - first) // unit
+                runs[-1] = runs[-1]._replace(length=position + self.count)
+                runs[-1].lanes[lane] = position
+        return runs
+
+    def _load(self, buffer: Value, runs: Sequence[Run]) -> list[Shape]:
+        b, starts, done = self.b, {}, 0
+        for run in runs:
+            starts.update({lane: done + position for lane, position in run.lanes.items()})
+            done += run.length
+        parts = [b.load(shaped(run.length, self.element), buffer, run.offset) for run in runs]
+        picks = [starts[lane] + at for lane in range(len(starts)) for at in range(self.count)]
+        return self._result(b.permute(parts, picks))
+
+    def _store(
+        self, buffer: Value, runs: Sequence[Run], value: Value, enabled: Value | None
+    ) -> list[Shape]:
+        b = self.b
+        for run in runs:
+            picks = [0] * run.length
+            for lane, position in run.lanes.items():
+                picks[position : position + self.count] = range(
+                    lane * self.count, (lane + 1) * self.count
+                )
+            part, mask = b.permute([value], picks), enabled and b.permute([enabled], picks)
+            if mask and is_scratch(buffer):
+                part, mask = b.select(mask, part, b.load(part.type, buffer, run.offset)), None
+            b.store(part, buffer, run.offset, mask=mask)
+        return []
+
+    # Addresses that only the lanes know
+
+    def _scattered(self, buffer: Value, length: Value, addresses: Value) -> list[Shape]:
+        b, chunk = self.b, self.chunk
+        fast = b.constant(1, INTEGERS[1])
+        if self.what is not None:
+            room = chunk.wide(room_for(b, length, self.size))
+            outside = b.compare("uge", chunk.wide(self.offset), room)
+            if b.known(outside) != 0:
+                fast = b.negate(b.any(chunk.active(outside)))
+                if chunk.mask:  # An active lane fits somewhere, so an idle one fits at the start.
+                    addresses = b.select(chunk.mask, addresses, 0)
+        if self.value is not None and (enabled := self._enabled()):
+            fast = b.both(fast, b.all(enabled))
+        word = INTEGERS.get(8 * self.size)
+
+        def load() -> list[Shape]:
+            if word is not None:
+                type = chunk.wide_type(word)
+                words = b.emit("wave.gather", [type], buffer=buffer, offsets=addresses).result
+                return self._result(b.bitcast(words, self.element))
+            return self._load(buffer, separate())
+
+        def store() -> list[Shape]:
+            value = chunk.wide(self.value or addresses)
+            if word is None:
+                return self._store(buffer, separate(), value, None)
+            b.emit("wave.scatter", value=b.bitcast(value, word), buffer=buffer, offsets=addresses)
+            return []
+
+        def separate() -> list[Run]:
+            return [Run(b.slice(addresses, at), self.count, {at: 0}) for at in range(chunk.width)]
+
+        return chunk.branch(fast, load if self.value is None else store, self._slowly, likely=True)
+
+    def _table(self, pattern: Sequence[int]) -> Value:
+        with self.b.inside(self.b.root):
+            contents = struct.pack(f"<{len(pattern)}q", *pattern)
+            return self.b.pure("wave.data", BUFFER, contents=contents)
+
+    def _slowly(self) -> list[Shape]:
+        b, chunk, zero = self.b, self.chunk, self.b.constant(0)
+        line, nothing = chunk.line(self.offset), (0,) * chunk.width
+        if line and len(line.terms) <= 1:
+            factor, pattern = line.terms[0] if line.terms else (zero, nothing)
+            offsets = [line.base, self._table(line.steps), factor, self._table(pattern)]
+        else:
+            steps = chunk.spill("offsets", chunk.wide(self.offset))
+            offsets = [zero, steps, zero, steps]
+        buffer, length = self.buffer, self.length
+        if isinstance(buffer, Value) and isinstance(length, Value) and self.start is zero:
+            memory = [buffer, length if self.what else b.constant(2**62)]
+        else:
+            address = b.address(buffer) if isinstance(buffer, Value) else buffer
+            table = [chunk.wide(self._plus(address, self.start)), chunk.wide(length)]
+            memory = [chunk.spill("buffers", b.concat(table)), zero]
+        wide = chunk.wide_type(self.type)
+        data = flags = chunk.scratch("data", size_of(wide))
+        if self.value is not None:
+            b.store(chunk.wide(self.value), data)
+        if self.flags is not None:
+            flags = chunk.spill("flags", b.resize(chunk.wide(self.flags), I8, signed=False))
+        routine = Transfer(
+            stores=self.value is not None,
+            size=self.element.bytes,
+            elements=self.count,
+            width=chunk.width,
+            masked=self.flags is not None,
+            separate=memory[0] is not buffer,
+        )
+        failed, *details = chunk.call(routine, *memory, *offsets, chunk.bits(), data, flags)
+        if self.what is not None:
+            message = out_of_bounds(self.what)
+            b.branch(
+                b.compare("ne", failed, 0), lambda: chunk.fail(OUT_OF_BOUNDS, message, *details)
+            )
+        return self._result(b.load(wide, data)) if self.value is None else []
