@@ -10,7 +10,7 @@ from treadle.loom.kernel import Kernel
 from treadle.loom.types import BUFFER, Shaped
 
 # Ops that must stay, and so have the effect `write`, but change no memory.
-_ONLY_READING = {"view.load", "vector.load", "view.atomic.load", "view.prefetch"}
+_ONLY_READING = {"view.atomic.load", "view.prefetch"}
 
 
 def written_buffers(kernel: Kernel) -> list[bool]:
