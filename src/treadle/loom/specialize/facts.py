@@ -6,7 +6,7 @@ Nothing is worked out until a template asks, so kernels without conditional prov
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from treadle.ir.core import Value
@@ -14,7 +14,7 @@ from treadle.loom.integers import RELATIONS, Facts, decide, transfer
 from treadle.loom.types import I1, Predicate, Scalar
 
 ASSUMES = ("index.assume", "scalar.assume")
-_FLOAT_TESTS = {
+_FLOAT_TESTS: dict[str, Callable[[float], bool]] = {
     "finite": math.isfinite,
     "not_nan": lambda value: not math.isnan(value),
     "not_inf": lambda value: not math.isinf(value),

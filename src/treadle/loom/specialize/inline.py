@@ -15,6 +15,7 @@ from treadle.loom.dialects import OPS
 from treadle.loom.integers import Facts, evaluate, wrap
 from treadle.loom.specialize.branches import copy_graph
 from treadle.loom.specialize.facts import ASSUMES, Prover, holds, is_integer
+from treadle.loom.specialize.locations import encode_location
 from treadle.loom.specialize.providers import Site
 from treadle.loom.specialize.scope import Scope
 from treadle.loom.specialize.structure import MAX_DEPTH, structure, too_deep
@@ -22,7 +23,7 @@ from treadle.loom.specialize.symbols import Symbols
 from treadle.loom.types import I1, Encoding, Predicate, Scalar
 from treadle.support.errors import SourceError, Unsupported
 
-MAX_OPS = 200_000
+MAX_OPS = 100_000
 _REFUSED = ("kernel.launch", "kernel.dispatch", "kernel.launch.serial", "kernel.launch.concurrent")
 
 
@@ -170,11 +171,14 @@ class Inliner:
         data = self.symbols.definition(op["global"], op, scope.owner["symbol"])
         if data.name == "global.rodata.def":
             self._replace(op, scope, out, "wave.data", contents=data["contents"])
-        elif data.name == "global.constant" and op.results and "initializer" in data.attrs:
+        elif data.name == "global.constant" and "initializer" in data.attrs:
             self._literal(data["initializer"], op, scope, out)
         else:
             how = " set at run time" if data.name == "global.constant" else ""
             raise Unsupported(f"{data.name} @{op['global']}{how} is not supported", op.span)
+
+    def _location(self, op: Op, scope: Scope, out: list[Op]) -> None:
+        self._replace(op, scope, out, "wave.data", contents=encode_location(op))
 
     def _pack(self, op: Op, scope: Scope, out: list[Op]) -> None:
         lengths = self._known(op["lengths"], scope)
@@ -345,6 +349,7 @@ _RULES: dict[str, Callable[[Inliner, Op, Scope, list[Op]], None]] = {
     **dict.fromkeys(("index.constant", "scalar.constant"), Inliner._constant),
     "config.get": Inliner._config,
     **dict.fromkeys(("global.load", "global.store"), Inliner._global),
+    "func.location": Inliner._location,
     "buffer.pack": Inliner._pack,
     **dict.fromkeys(("target.subgroup.size", "kernel.subgroup.size"), Inliner._subgroup_size),
     **{f"kernel.{name}": Inliner._coordinate for name in _COORDINATES},
