@@ -51,7 +51,11 @@ FAMILIES = {
 RECORDS = {
     "target.subgroup.size": "size",
     "func.location.file": "source",
-    **{f"func.location.{name}": "" for name in ("unknown", "field", "fused", "opaque", "tagged")},
+    "func.location.unknown": "",
+    "func.location.field": "kind",
+    "func.location.fused": "children",
+    "func.location.opaque": "source",
+    "func.location.tagged": "tag",
 }
 _MATCHED = ("element_format", "payload_packing", "affine")
 
