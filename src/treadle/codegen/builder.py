@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import struct
 from array import array
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from treadle.codegen.traits import Traits
+from treadle.ir.core import Module
 
-BITS = {f"i{bits}": bits for bits in (1, 8, 16, 32, 64)}
+BITS = {f"i{bits}": bits for bits in (1, 8, 16, 32, 64, 192, 256)}
 BITS |= {"half": 16, "float": 32, "double": 64, "ptr": 64}
 FLOATS = {32: "float", 64: "double"}
 PURE = "nounwind willreturn memory(none)"
@@ -43,8 +45,10 @@ def quoted(data: bytes) -> str:
 class Unit:
     """One LLVM module in the making."""
 
-    def __init__(self, traits: Traits) -> None:
+    def __init__(self, module: Module, traits: Traits) -> None:
+        self.module = module
         self.traits = traits
+        self.demand: Counter[str] = Counter()  # The math library's count of its uses.
         self.parts: list[str] = []
         self._names: dict[object, str] = {}
         self.results: dict[str, Lanes] = {}  # What each routine returns, for its type.

@@ -29,7 +29,7 @@ _LOCALITY = {"none": 0, "l3": 1, "l2": 2, "l1": 3}
 
 def emit(module: Module, target: Target) -> str:
     """The LLVM IR of a module in wave form."""
-    unit = Unit(traits_of(target))
+    unit = Unit(module, traits_of(target))
     unit.parts.append(f'target triple = "{target.triple}"')
     frames = {op["symbol"]: Frame(op) for op in module.ops}
     failing = failing_functions(frames)

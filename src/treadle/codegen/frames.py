@@ -12,7 +12,7 @@ OUT_OF_MEMORY = -1
 
 
 def _size(alloca: Op) -> int:
-    """Sizes past any address space stay small enough to add up, and fail when they are asked for."""
+    """A size past any address space is cut to one that adds up safely and is still refused."""
     return min(int(alloca["byte_length"].op["value"]) % (1 << 64), 1 << 60)
 
 

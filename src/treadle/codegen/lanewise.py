@@ -173,7 +173,6 @@ ON_FLOATS: dict[str, Handler] = {
     "divf": _divide,
     "fmaf": _plain(Lanes.fma),
     "sqrtf": _plain(Lanes.sqrt),
-    "rsqrtf": lambda op, a: 1.0 / a.sqrt(),
     "signf": lambda op, a: a.compare("one", 0.0).select(a.like(1.0).copysign(a), a),
     "minimumf": partial(_extremum, greater=False, nan_wins=True),
     "maximumf": partial(_extremum, greater=True, nan_wins=True),
