@@ -7,9 +7,10 @@ from unittest import mock
 
 import numpy as np
 
-from treadle.cpu.program import Parameter, Program, Site
+from treadle.cpu.program import Program, Site
 from treadle.cpu.runtime import entries, load
 from treadle.ir.core import Module
+from treadle.loom.arguments import Parameter
 from treadle.loom.types import INDEX
 from treadle.support.source import Source, Span
 

@@ -11,7 +11,8 @@ from treadle.cpu.chunk import Unit
 from treadle.cpu.collectives import GroupLowering
 from treadle.cpu.cut import cut
 from treadle.cpu.group import Geometry
-from treadle.cpu.program import Parameter, Program
+from treadle.cpu.program import Program
+from treadle.loom.arguments import Parameter
 from treadle.cpu.widen import Widener
 from treadle.cpu.widths import WIDEST
 from treadle.ir.core import Block, Module, Op, Type, Value

@@ -5,15 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from treadle.ir.core import Module
-from treadle.loom.types import Scalar
-
-
-class Parameter(NamedTuple):
-    """One argument of the call. `type` is None for an array; `written` says it may change."""
-
-    name: str
-    type: Scalar | None
-    written: bool = False
+from treadle.loom.arguments import Parameter
 
 
 class Site(NamedTuple):

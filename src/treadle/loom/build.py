@@ -162,7 +162,9 @@ class Builder:
         multiple = max(old.multiple, facts.multiple, 1)
         low, high = max(old.low, facts.low), min(old.high, facts.high)
         low, high = -(-low // multiple) * multiple, high // multiple * multiple
-        if low <= high:  # Otherwise this code never runs.
+        if low == high:
+            self.scope.facts[value] = Facts.exactly(low)
+        elif low < high:  # Otherwise this code never runs.
             self.scope.facts[value] = Facts(low, high, multiple)
 
     def learn(self, condition: Value, truth: bool = True) -> None:

@@ -66,6 +66,20 @@ ROWS = [
         doc="A hint that never faults, with the `intent` and `locality` of `view.prefetch`.",
     ),
     OpKind(
+        "wave.scratch",
+        ["bytes"],
+        effect="read",
+        doc="Uninitialized memory, aligned to 64 bytes, that aliases nothing and lasts until the "
+        "function returns. A function has at most one, and only an entry or a task may.",
+    ),
+    OpKind(
+        "wave.parallel",
+        ["count", "captures..."],
+        effect="write",
+        doc="Calls `callee` with the captured scalars and buffers and then `first` and `last`, for "
+        "ranges that cover the tasks 0..count, on any threads, and waits. Tasks cannot use it.",
+    ),
+    OpKind(
         "wave.fail",
         ["details..."],
         effect="write",

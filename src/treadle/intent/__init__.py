@@ -1,0 +1,1 @@
+"""The compiler for Python kernels: front end, KIR, analyses and executable programs."""
