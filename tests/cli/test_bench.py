@@ -108,6 +108,7 @@ def test_a_comparison_takes_turns(order, turns):
         ("--benchmark=absent", 1, "no check.benchmark is named @absent"),
         ("--benchmark=large --sample=1", 1, "out of range"),
         ("--profile-final-batch", 1, "--profile-final-batch=true is not supported"),
+        ("--output=./scale.loom", 2, "is an input"),
         ("--batch-size=0", 2, "wanted 1 or more"),
         ("--input-ring-count=999999999999", 1, "cannot allocate"),
     ],

@@ -1,4 +1,7 @@
+import os
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -159,3 +162,16 @@ def test_source_comes_from_stdin_and_its_faults_have_a_place():
     outcome = spawn("iree-test-loom", stdin=SCALE.replace("%item, %item", "%item, %other"))
     assert (outcome.status, outcome.out) == (1, "")
     assert outcome.err.startswith("<stdin>:16:")
+
+
+def test_a_closed_pipe_is_quiet_and_a_full_disk_is_named():
+    def writing_to(stream):
+        command = [sys.executable, "-m", "treadle", "test", "scale.loom", "--device=reference"]
+        done = subprocess.run(command, stdout=stream, stderr=subprocess.PIPE, text=True)
+        return done.returncode, done.stderr
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as closed, open("/dev/full", "w") as full:
+        assert writing_to(closed) == (141, "")
+        assert writing_to(full) == (1, "error: cannot write the output: No space left on device\n")

@@ -13,7 +13,7 @@ from treadle.checks.reports import Report
 from treadle.codegen import jit
 from treadle.codegen.emit import emit
 from treadle.codegen.target import target_named
-from treadle.cpu.lower import lower
+from treadle.cpu.lower import constant_size, lower
 from treadle.cpu.program import Program
 from treadle.ir.core import Module, Op, Value
 from treadle.loom.build import Builder
@@ -83,7 +83,7 @@ class Build:
                 "name": name,
                 "source": kernel.name,
                 "target": self.target.name,
-                **_workgroup_size(kernel),
+                "workgroup_size": constant_size(kernel),
                 "subgroup_size": kernel.subgroup_size,
                 "entries": {entry: f"{name}_{entry}" for entry in _ENTRIES},
                 "parameters": [
@@ -159,12 +159,3 @@ def _entry(symbol: str, plan: Op, runs: bool) -> Op:
 
         build.branch(build.compare("slt", first, last), work)
     return build.function(symbol, [] if runs else [tasks], visibility="public")
-
-
-def _workgroup_size(kernel: Kernel) -> Report:
-    """Left out when the workload decides it."""
-    config = kernel.host.ops[-1]
-    sources = [config[f"workgroup_size_{axis}"].op for axis in "xyz"]
-    if all(op is not None and op.name == "index.constant" for op in sources):
-        return {"workgroup_size": [int(op["value"]) for op in sources]}
-    return {}

@@ -167,11 +167,12 @@ class Benchmarks:
         if case.name not in self._builds:
             try:
                 runner.compile(case)
-                self._builds[case.name] = self.compiled(runner, case)
-                state: Report = {"state": "ok", **self._builds[case.name]}
             except Error as error:
                 self._builds[case.name] = {}
                 state = {"state": "failed", "diagnostics": [runner.issue("compile", error)]}
+            else:
+                self._builds[case.name] = self.compiled(runner, case)
+                state = {"state": "ok", **self._builds[case.name]}
             yield {"row": "compile", **candidate.identity(), **state}
         sample = runner.run(case, candidate.ordinal)
         yield {"row": "sample", **candidate.identity(), "sample_result": sample}

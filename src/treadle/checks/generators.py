@@ -31,7 +31,7 @@ def iota(out: Tensor, element: Scalar, offset: Any, step: Any, period: int | Non
         offset, last = _integers(element, offset, offset + step * (done - 1))
         step = ((last - offset) // max(done - 1, 1) + (1 << 63)) % (1 << 64) - (1 << 63)
     wide = np.float64 if element.family == "float" else np.int64
-    counts = np.arange(min(done, CHUNK), dtype=wide)
+    counts: Tensor = np.arange(min(done, CHUNK), dtype=wide)
     for at in range(0, done, CHUNK):
         values = counts[: done - at] + at
         values *= step

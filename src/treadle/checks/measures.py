@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from itertools import cycle, islice, starmap
 from operator import call
 from typing import Any, NamedTuple
@@ -16,7 +17,8 @@ from treadle.support.errors import Error
 from treadle.support.timing import Policy, Timing, distribution, measure, spread_ppm, time_once
 
 _MAX_RING = 4096
-_AUTOMATIC_BATCH_TIME = 1_000_000
+_BATCH_TIME = 1_000_000
+_TRIALS = Policy(batches=1, time=20_000_000, max_batches=200, stable_ppm=0)
 
 
 class Method(NamedTuple):
@@ -68,9 +70,7 @@ def time_sample(runner: Runner, case: Case, ordinal: int, method: Method) -> Rep
         dispatches = starmap(call, islice(calls, size * len(launches)))
         return time_once(lambda: deque(dispatches, maxlen=0))
 
-    size = method.batch_size or 1
-    while method.batch_size is None and min(batch(size), batch(size)) < _AUTOMATIC_BATCH_TIME // 2:
-        size *= 2
+    size = method.batch_size or _batch_size(batch)
     timing = measure(lambda: batch(size), method.policy)
     return {
         "policy": method._replace(batch_size=size).report(case),
@@ -81,6 +81,12 @@ def time_sample(runner: Runner, case: Case, ordinal: int, method: Method) -> Rep
         ],
         "data_cache": {**data_cache, "dispatches_per_batch": size * len(launches)},
     }
+
+
+def _batch_size(batch: Callable[[int], int]) -> int:
+    """The power of two that fills about a millisecond, going by the best of some trial runs."""
+    trials = measure(lambda: batch(1), _TRIALS)
+    return 1 << max(_BATCH_TIME // max(trials.times[0], 1), 1).bit_length() - 1
 
 
 def _time_case(runner: Runner, case: Case, ordinal: int, method: Method) -> Report:
@@ -179,6 +185,7 @@ def _launch(runner: Runner, launch: Launch) -> Report:
     kernel = runner.library.kernel(op["callee"])
     types = [value.type.name for value in op.get("workloads", ())]
     workload = launch.arguments[: len(types)]
+    shape: dict[str, Any]
     if op.name == "kernel.launch":
         counts, size = launch_config(kernel, workload)
         shape = {"workgroup_count": counts, "workgroup_size": size}

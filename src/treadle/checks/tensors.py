@@ -76,7 +76,7 @@ def duplicate(values: Sequence[Any]) -> list[Any]:
         offset = tensor.ctypes.data - originals[key].ctypes.data if tensor.size else 0
         return alias(copies[key], offset, tensor.shape, tensor.dtype)
 
-    return [moved(value) if isinstance(value, np.ndarray) else value for value in values]
+    return [moved(each) if id(getattr(each, "base", None)) in copies else each for each in values]
 
 
 def _aligned(owner: Tensor) -> Tensor:

@@ -86,4 +86,6 @@ def _jump(shift: int) -> NDArray[np.uint8]:
 
 def _times(left: NDArray[np.uint8], right: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """The product over GF(2). Sums reach 128 at most, so floats hold them and BLAS is fast."""
-    return (left.astype(np.float32) @ right.astype(np.float32)).astype(np.uint8) & 1
+    sums = (left.astype(np.float32) @ right.astype(np.float32)).astype(np.uint8)
+    sums &= 1
+    return sums

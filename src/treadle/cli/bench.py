@@ -14,7 +14,7 @@ from treadle.checks.bundle import Bundle, file_counts
 from treadle.checks.plan import LAUNCHES, Case
 from treadle.checks.reports import Report, encode, snapshot
 from treadle.cli.checking import OUTPUT_FOLDER, Input, Session, add_checking
-from treadle.cli.options import add_unsupported, at_least, symbol
+from treadle.cli.options import add_unsupported, at_least, protect_inputs, symbol
 from treadle.cli.scores import show_fault, show_row
 from treadle.cli.tool import UsageError, run_tool, write_output
 from treadle.support.timing import Policy
@@ -40,7 +40,9 @@ def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
     add_checking(parser, upstream)
     add_unsupported(parser, _PROFILING)
     add = parser.add_argument
-    add("--benchmark", action="append", default=[], type=symbol, metavar="NAME", help="only this")
+    add(
+        "--benchmark", action="append", default=[], type=symbol, metavar="NAME", help="run this one"
+    )
     add("--dry-run", action="store_true", help="plan, and run nothing")
 
     add = parser.add_argument_group("timing").add_argument
@@ -67,7 +69,7 @@ def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
         ),
         ("--input-ring-count", 0, 0, "or this many copies; 1 keeps the data hot"),
     ):
-        shown = "as fill about 1 ms" if default is None else default
+        shown = "enough for about 1 ms" if default is None else default
         text = f"{meaning} (default {shown})"
         add(flag, type=at_least(least), default=default, metavar="N", help=text)
 
@@ -86,14 +88,25 @@ def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
         default="minimal",
         help="debug and full also keep objects and listings",
     )
-    add("--compile-report", choices=("none", "summary", "details"), default="none")
-    add("--artifact-manifest", choices=("none", "summary", "details", "analysis"), default="none")
+    add(
+        "--compile-report",
+        choices=("none", "summary", "details"),
+        default="none",
+        help="report on each kernel",
+    )
+    add(
+        "--artifact-manifest",
+        choices=("none", "summary", "details", "analysis"),
+        default="none",
+        help="keep a description of each object's entries",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     compared = [symbol(name.strip()) for name in args.compare.split(",") if name.strip()]
     _check_flags(args, compared)
     session = Session(args)
+    protect_inputs([*(file.path for file in session.inputs), *args.config_file], [args.output])
     names = compared or list(filter(None, args.benchmark))
     selection = session.selection._replace(benchmarks=names)
     selection.require_benchmarks(session.plans)

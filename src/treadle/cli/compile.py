@@ -7,7 +7,13 @@ import os
 import sys
 
 from treadle.checks.reports import encode
-from treadle.cli.options import add_config, add_unsupported, refuse_unsupported, symbol
+from treadle.cli.options import (
+    add_config,
+    add_unsupported,
+    protect_inputs,
+    refuse_unsupported,
+    symbol,
+)
 from treadle.cli.tool import UsageError, run_tool, write_output
 from treadle.ir.core import Module
 from treadle.loom.config import parse_config
@@ -72,6 +78,7 @@ def run(args: argparse.Namespace) -> int:
         files.append((args.compile_report_output, encode(build.report(report))))
     elif report != "none":
         sys.stderr.write(encode(build.report(report)).decode())
+    protect_inputs([args.file, *args.config_file], [path for path, _ in files])
     for path, data in files:
         write_output(path, data)
     return 0

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
 
+from treadle.cli.tool import UsageError
 from treadle.support.errors import Error
 
 # Upstream's flags, each with the values that ask for nothing.
@@ -52,6 +54,14 @@ def add_unsupported(parser: argparse.ArgumentParser, flags: dict[str, tuple[str,
 def refuse_unsupported(args: argparse.Namespace) -> None:
     for message in filter(None, args.unsupported):
         raise Error(message)
+
+
+def protect_inputs(inputs: Iterable[str], outputs: Iterable[str | None]) -> None:
+    """Raises `UsageError` if writing an output would destroy an input."""
+    sources = {os.path.realpath(path) for path in inputs if os.path.isfile(path)}
+    for path in outputs:
+        if path and os.path.realpath(path) in sources:
+            raise UsageError(f"{path} is an input, so it cannot be an output")
 
 
 def symbol(text: str) -> str:

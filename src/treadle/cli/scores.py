@@ -76,7 +76,7 @@ def _result(row: Report) -> str:
     measurement, timing = result["measurement"], score(result)
     if "data_cache" in result:
         cache = result["data_cache"]
-        copies, size = cache["binding_ring_count"], f"{cache['binding_ring_bytes'] / 2**20:.3g} MiB"
+        copies, size = cache["binding_ring_count"], f"{cache['binding_ring_bytes'] / 2**20:.4g} MiB"
         data = f"data hot, {size}" if copies == 1 else f"data rotated over {copies} copies, {size}"
         unit = "operation"
         batches = f"{timing['count']} batch{'es' * (timing['count'] != 1)}"

@@ -7,6 +7,7 @@ A command module has `configure(parser, upstream)`, `run(args)` and, for its ups
 from __future__ import annotations
 
 import argparse
+import errno
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -53,10 +54,15 @@ def run_tool(
         return 1
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC):
+            raise
         # Python flushes stdout once more as it exits, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        if error.errno == errno.EPIPE:
+            return 141
+        print(f"error: cannot write the output: {error.strerror}", file=sys.stderr)
+        return 1
 
 
 def write_output(path: str, data: bytes) -> None:

@@ -1,0 +1,36 @@
+"""Cases of the published Qwen kernels, whose authors wrote the expected values."""
+
+import pytest
+from commands import run
+from witnesses import published_library
+
+pytestmark = pytest.mark.conformance
+
+QWEN = "qwen/kernels/qwen38"
+QUANTIZE = "motifs/ggml/quantize_q8_1_x4.loom --config=ggml.quantize_q8_1_x4.group_capacity=524288"
+FILES = [
+    (f"{QWEN}/gdn_common.loom", 1),
+    (f"{QWEN}/decode_control.loom", 3),
+    (f"{QWEN}/layer_decode.loom", 4),
+    (f"{QWEN}/layer_prefill.loom", 1),
+]
+WMMA = (
+    f"{QWEN}/linear_q6k_f16_wmma_metadata.loom "
+    "--case=qwen38_linear_q6k_f16_wmma_metadata_direct_differential_case"
+)
+
+
+@pytest.mark.parametrize(
+    ("device", "arguments", "samples"),
+    [
+        *((device, *file) for device in ("cpu", "reference") for file in FILES),
+        ("cpu", QUANTIZE, 10),
+        ("reference", f"{QUANTIZE} --max-samples-per-case=2", 3),
+        ("cpu", WMMA, 1),
+    ],
+)
+def test_published_cases_pass(device, arguments, samples, monkeypatch):
+    monkeypatch.chdir(published_library())
+    outcome = run(f"iree-test-loom {arguments} --device={device}")
+    assert (outcome.status, outcome.err) == (0, "")
+    assert outcome.json["sample_count"] == samples
