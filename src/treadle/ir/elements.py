@@ -81,7 +81,7 @@ class Element:
 class Text(Element):
     def __init__(self, text: str) -> None:
         self.text = text
-        self.tokens = re.findall(r"->|\w+|\S", text)
+        self.tokens: list[str] = re.findall(r"->|\w+|\S", text)
 
     def starts(self, token: str) -> bool:
         return token == self.tokens[0]
@@ -322,9 +322,9 @@ class Flags(Element):
 
     def parse(self, parser: Parser, op: Op) -> None:
         if parser.peek() != ">":
-            found = {parser.choice(self.choices, "PARSE/019")}
+            found = {parser.choice(self.choices, "PARSE/018")}
             while parser.accept("|"):
-                found.add(parser.choice(self.choices, "PARSE/019"))
+                found.add(parser.choice(self.choices, "PARSE/018"))
             op.attrs["flags"] = tuple(w for w in self.words if w in found or self.every in found)
 
     def print(self, printer: Printer, op: Op) -> str:

@@ -7,13 +7,13 @@ names. Every comment ends up in the trivia of an op, a block or the module.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from treadle.ir.core import Block, Module, Op, Region, Type, Value
 from treadle.ir.formats import Notation
 from treadle.ir.lexer import Cursor, Trivia, comment_lines, is_word, suggestion
-from treadle.ir.literals import Symbol, Word, read_number, read_string
+from treadle.ir.literals import Symbol, read_number, read_string
 from treadle.ir.table import OpKind, Table
 from treadle.support.errors import SourceError
 from treadle.support.source import Source, Span
@@ -131,6 +131,8 @@ class Parser(Cursor):
     # Values and scopes
 
     def value_name(self) -> str:
+        if not self.tokens[self.at].isascii():
+            raise self.unexpected("a name of ASCII letters, digits, '_', '$' and '-'", "PARSE/024")
         return self.named("%", "a value such as %name")
 
     def value(self) -> Value:
@@ -347,8 +349,8 @@ class Parser(Cursor):
         self.expect(")")
         return bytes.fromhex(digits)
 
-    def attribute(self) -> Any:
-        """A value whose kind only its spelling tells."""
+    def attribute(self, bare: Callable[[str], str] = str) -> Any:
+        """A value whose kind only its spelling tells. A bare word becomes a `bare`."""
         token = self.peek()
         if token in ("[", "{"):
             self.descend()
@@ -362,7 +364,7 @@ class Parser(Cursor):
         if token == "bytes" and self.peek(1) == "(":
             return self.blob()
         if is_word(token) and token not in ("true", "false", "inf", "nan"):
-            return Word(self.word())
+            return bare(self.word())
         return self.literal()
 
     def dictionary(self, item: Any = None, brackets: str = "{}") -> dict[str, Any]:

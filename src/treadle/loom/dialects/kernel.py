@@ -224,7 +224,8 @@ ROWS = [
         "Bundles the two or four groups of words that describe an AMD tensor transfer.",
         _DESCRIBE),
     *(row(f"kernel.async.tensor.{name}",
-          f" %source to %dest using %descriptor {{{_POLICY}}} : {_ENDS}, T(descriptor) -> T(result)",
+          f" %source to %dest using %descriptor {{{_POLICY}}} : {_ENDS}, T(descriptor)"
+          " -> T(result)",
           f"Starts a described transfer {way} workgroup memory.",
           f"{_DESCRIBE}\n" + _transfer(f"tensor.{name}", f"{ends} using %descriptor", _DESCRIBED),
           effect="write")
@@ -234,6 +235,6 @@ ROWS = [
         "Gathers started copies into a group to wait for.",
         _EMPTY_GROUP, effect="write"),
     row("kernel.async.wait", " %group {newer_groups:int} : T(group)",
-        "Waits for a group of copies. `newer_groups` counts the later ones that may stay in flight.",
+        "Waits for a group of copies. `newer_groups` counts later ones that may stay in flight.",
         _EMPTY_GROUP, effect="write"),
 ]  # fmt: skip

@@ -1,13 +1,13 @@
 """The `func`, `template`, `config`, `global` and `command` dialects: what has a name in a file."""
 
 from treadle.ir.table import row
-from treadle.loom.dialects.vocabulary import PUBLIC, RETAIN, RETURNED, TARGET, WHERE
+from treadle.loom.dialects.vocabulary import ABIS, PUBLIC, RETAIN, RETURNED, TARGET, WHERE
 
 _EFFECTS = "(? $purity:pure?)(? $temperature:hot|cold?)"
 _TRAITS = f"(? $cc:host|device|initializer|deinitializer?){_EFFECTS}"
 _INLINE = "(? $inline_policy:inline|noinline?)"
 _ABI = (
-    "(? abi($abi:word(?, $abi_attrs:dict?))?)"
+    f"(? abi($abi:{ABIS}(?, $abi_attrs:dict?))?)"
     "(? export($export_symbol:string(?, $export_attrs:dict?))?)"
 )
 _SIGNATURE = f" @symbol$arguments(0)$returns{WHERE}"
@@ -91,7 +91,8 @@ ROWS = [
         "A value of the module that `global.store` may change.",
         "global.variable @steps : i32 = 0", effect="write"),
     row("global.rodata.def",
-        " @symbol =(? align($alignment:int)?)(? conflicts($bank_conflicts:symbols)?) $contents:bytes",
+        " @symbol =(? align($alignment:int)?)(? conflicts($bank_conflicts:symbols)?)"
+        " $contents:bytes",
         "Read-only bytes, which `global.load` gives as a buffer.",
         'global.rodata.def @squares = align(4) bytes("00010409")', effect="write"),
     row("global.rodata.decl", " @symbol",

@@ -1,6 +1,7 @@
 """The `encoding`, `target` and `amdgpu` dialects: how data is laid out, and what runs the code."""
 
 from treadle.ir.table import row
+from treadle.loom.dialects.vocabulary import ABIS
 
 _CHIPS = (
     "gfx940|gfx941|gfx942|gfx950|gfx1100|gfx1101|gfx1102|gfx1103|gfx1150|gfx1151|gfx1152|gfx1153"
@@ -19,8 +20,7 @@ _NUMBERS = [
 _PROPERTIES = ", ".join(f"{name}?:int" for name in _NUMBERS) + (
     ", codegen_format?:unknown|spirv|low_native|wasm|vm"
     ", artifact_format?:unknown|elf|coff|macho|spirv_binary|wasm_binary|vm_binary"
-    ", abi?:unknown|object_function|hal_kernel|shader_entry_point|wasm_function|command_program"
-    "|vm_function|array_program"
+    f", abi?:{ABIS}"
     ", export_symbol?:string, linkage?:default|dso_local, contract_set_key?:string"
 )
 

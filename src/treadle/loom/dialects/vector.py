@@ -56,7 +56,7 @@ ROWS = [
         f"%ramp = vector.iota %i step %j : {_O4}"),
     row("vector.mask.range",
         " [%lower_bound to %upper_bound step %step] : T(lower_bound) -> T(result)",
-        "Element i says whether `lower_bound + i * step` is below `upper_bound`, as signed numbers.",
+        "Element i says whether `lower_bound + i * step` is below `upper_bound`, read as signed.",
         f"%inside = vector.mask.range [%i to %n step %j] : index -> {_M4}"),
     # Moving elements
     row("vector.broadcast", f" {_MAPS}",
@@ -192,7 +192,7 @@ ROWS = [
     row("vector.atomic.rmw.mask",
         f"{_UPDATE}, %mask, %passthrough {ATOMIC}"
         " : T(value), T(view), T(offsets), T(mask), T(result)",
-        "Like `vector.atomic.rmw`. Where the mask is false it does nothing and gives `passthrough`.",
+        "Like `vector.atomic.rmw`. Where the mask is false it only gives `passthrough`.",
         f"%old = vector.atomic.rmw.mask<addi> {_COUNTED}, %mask, %q {_RELAXED}, {_M4}, {_I4}",
         effect="write"),
     row("vector.atomic.cmpxchg",

@@ -22,6 +22,10 @@ ATOMIC = f"{{ordering:{ORDERINGS}, scope:{SCOPES}, {CACHE}}}"
 EXCHANGE = (
     f"{{success_ordering:{ORDERINGS}, failure_ordering:{ORDERINGS}, scope:{SCOPES}, {CACHE}}}"
 )
+ABIS = (
+    "unknown|object_function|hal_kernel|shader_entry_point|wasm_function|command_program"
+    "|vm_function|array_program"
+)
 
 ELEMENT = "%view$indices:indices"
 TILE_SHAPE = "shape [(?blocks(%blocks), ?)%rows, %columns]"

@@ -9,6 +9,7 @@ from treadle.ir.core import Type, Value
 from treadle.ir.elements import Kind
 from treadle.ir.formats import Notation
 from treadle.ir.lexer import NAME, is_word, suggestion, token_pattern
+from treadle.ir.literals import Word
 from treadle.ir.parser import Parser
 from treadle.ir.printer import Printer
 from treadle.loom.dialects import OPS, REFUSED
@@ -241,7 +242,7 @@ class LoomParser(Parser):
                     raise self.error("PARSE/020", f"the key '{key}' is given twice", self.at - 1)
                 self.expect("=")
             at = self.at
-            parameters[key] = self.attribute()
+            parameters[key] = self.attribute(Word)
             if "{" in self.tokens[at : self.at]:
                 raise self.error("PARSE/003", "a parameter cannot hold a dictionary", at)
 
