@@ -1,7 +1,7 @@
 """Random Loom kernels that are free of races and stay in bounds, with integer results only.
 
-They mix what the CPU compiler treats differently: uniform, lane-linear and loaded indices, divergent
-branches and loops, early exits, barriers, collectives, scratch memory, vectors and atomics.
+They mix what the CPU compiler treats differently: uniform, lane-linear and loaded indices,
+divergent branches and loops, early exits, barriers, collectives, scratch, vectors and atomics.
 """
 
 import random
@@ -225,7 +225,9 @@ class Generator:
                     uniform=scope == "workgroup",
                 )
             case 1:
-                attrs = f"{cluster}direction = {rng.choice(['forward', 'reverse'])}, mode = {rng.choice(['inclusive', 'exclusive'])}"
+                way = rng.choice(["forward", "reverse"])
+                mode = rng.choice(["inclusive", "exclusive"])
+                attrs = f"{cluster}direction = {way}, mode = {mode}"
                 self.let(
                     sort, f"kernel.{scope}.scan<{kind}> {value} {{{attrs}}} : {type}", uniform=False
                 )
@@ -243,7 +245,8 @@ class Generator:
                     rng.choice(["xor", "up", "down", "index"]),
                 )
                 self.lines.append(
-                    f"{results[0]}, {results[1]} = kernel.subgroup.shuffle<{mode}> {value}, {offset}, {width} : {type}, i32, i32"
+                    f"{listed(results)} = kernel.subgroup.shuffle<{mode}> "
+                    f"{value}, {offset}, {width} : {type}, i32, i32"
                 )
                 self.names += results
 

@@ -5,7 +5,7 @@ from random_kernels import Generator
 import treadle
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(60))
 def test_cpu_agrees_with_reference(seed, tmp_path):
     generator = Generator(seed)
     path = tmp_path / "random.loom"

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from treadle.cpu.chunk import Chunk
 from treadle.cpu.lanes import Linear, Shape, Wide
@@ -30,10 +30,6 @@ class Run(NamedTuple):
     lanes: dict[int, int]
 
 
-def out_of_bounds(what: str) -> str:
-    return f"{what} is out of bounds: it reaches byte {{0}} of a buffer of {{1}} bytes"
-
-
 def is_scratch(buffer: Shape) -> bool:
     """Whether only this thread can see the buffer."""
     return isinstance(buffer, Value) and buffer.op is not None and buffer.op.name == "buffer.alloca"
@@ -48,10 +44,13 @@ class Access:
         self.value = stored[0] if stored else None
         known = isinstance(flags, Value) and chunk.b.known(flags) == 1
         self.flags = None if known else flags
-        self.what: str | None = op.get("what")  # None for the compiler's own, which need no check.
+        self.problem: str | None = op.get("problem")
+        self.exact = bool(op.get("exact"))
         self.type = (op["value"] if stored else op.result).type
         self.element, self.count = element_of(self.type), length_of(self.type)
         self.size = size_of(self.type)
+        features = chunk.unit.target.features
+        self._native = ("avx" if self.element.bits >= 32 else "avx512bw") in features  # Masking.
 
     def run(self) -> list[Shape]:
         chunk = self.chunk
@@ -65,6 +64,8 @@ class Access:
         buffer, length, start = self.buffer, self.length, chunk.line(self.start)
         if not (isinstance(buffer, Value) and isinstance(length, Value) and start):
             return self._slowly()
+        if self.exact and chunk.mask:
+            return self._carefully()
         offset = chunk.line(self.offset)
         address = self._plus(self.offset, self.start)
         if offset and (line := chunk.line(address)):
@@ -92,28 +93,23 @@ class Access:
         b, chunk = self.b, self.chunk
         inside = b.constant(1, INTEGERS[1])
         span = b.constant(max(offset.steps) + self.size)
-        if self.what is not None:
+        if self.problem is not None:
             for stride, pattern in offset.terms:
                 inside = b.both(inside, b.compare("ult", stride, _LARGEST_STRIDE))
                 span = b.add(span, b.mul(stride, max(pattern)))
             inside = b.both(inside, b.compare("ult", offset.base, room_for(b, length, span)))
         runs = self._runs(address)
-        if self.what is None or not (chunk.mask or self.flags or offset.terms):
-
-            def report() -> None:  # The lowest and the highest lane are both active.
-                last = b.add(offset.base, b.sub(span, 1))
-                reached = b.select(b.compare("slt", offset.base, 0), offset.base, last)
-                chunk.fail(OUT_OF_BOUNDS, out_of_bounds(self.what or ""), reached, length)
-
-            b.branch(b.negate(inside), report)
+        if self.problem and not (chunk.mask or self.flags or offset.terms):
+            chunk.require_inside(offset.base, span, length, self.problem)  # Both ends are active.
         elif self.value is None:
-            return chunk.branch(inside, lambda: self._load(buffer, runs), self._slowly, likely=True)
+            return chunk.branch(
+                inside, lambda: self._load(buffer, runs), self._carefully, likely=True
+            )
         if self.value is None:
             return self._load(buffer, runs)
         value, enabled = chunk.wide(self.value), self._enabled()
         apart = sum(run.length for run in runs) == chunk.width * self.count
-        native = self.element.bits >= 32 and "avx" in chunk.unit.target.features
-        maskable = apart and (is_scratch(buffer) or (native and 4 * len(runs) <= chunk.width))
+        maskable = apart and (is_scratch(buffer) or (self._native and 4 * len(runs) <= chunk.width))
 
         def whole() -> list[Shape]:
             return self._store(buffer, runs, value, None)
@@ -126,8 +122,8 @@ class Access:
             )
 
         if enabled is None or maskable:
-            return chunk.branch(inside, some, self._slowly, likely=True)
-        return chunk.branch(b.both(inside, b.all(enabled)), whole, self._slowly)
+            return chunk.branch(inside, some, self._carefully, likely=True)
+        return chunk.branch(b.both(inside, b.all(enabled)), whole, self._carefully)
 
     def _runs(self, address: Linear) -> list[Run]:
         """A load's run may span short gaps and serve several lanes from one place."""
@@ -185,7 +181,7 @@ class Access:
     def _scattered(self, buffer: Value, length: Value, addresses: Value) -> list[Shape]:
         b, chunk = self.b, self.chunk
         fast = b.constant(1, INTEGERS[1])
-        if self.what is not None:
+        if self.problem is not None:
             room = chunk.wide(room_for(b, length, self.size))
             outside = b.compare("uge", chunk.wide(self.offset), room)
             if b.known(outside) != 0:
@@ -213,7 +209,36 @@ class Access:
         def separate() -> list[Run]:
             return [Run(b.slice(addresses, at), self.count, {at: 0}) for at in range(chunk.width)]
 
-        return chunk.branch(fast, load if self.value is None else store, self._slowly, likely=True)
+        return chunk.branch(
+            fast, load if self.value is None else store, self._carefully, likely=True
+        )
+
+    # Only the active lanes may touch memory
+
+    def _carefully(self) -> list[Shape]:
+        b, chunk, buffer, line = self.b, self.chunk, self.buffer, self.chunk.line(self.offset)
+        adjacent = line and line[1:] == (tuple(range(0, chunk.width * self.size, self.size)), ())
+        plain = self.flags is None and self.start is b.constant(0) and isinstance(buffer, Value)
+        if not (chunk.mask and plain and (self.exact or (adjacent and self._native))):
+            return self._slowly()
+        fields: dict[str, Any] = {"buffer": buffer, "mask": self._enabled()}
+        if line and adjacent:
+            names, fields["offset"] = ("wave.load", "wave.store"), line.base
+            self._check_ends(line.base)
+        else:
+            names, fields["offsets"] = ("wave.gather", "wave.scatter"), chunk.wide(self.offset)
+        if self.value is None:
+            return self._result(b.emit(names[0], [chunk.wide_type(self.type)], **fields).result)
+        b.emit(names[1], value=chunk.wide(self.value), **fields)
+        return []
+
+    def _check_ends(self, base: Value) -> None:
+        b, bits, length = self.b, self.chunk.bits(), self.length
+        if self.problem and isinstance(length, Value):
+            lanes = b.apply("cttzi", bits), b.sub(63, b.apply("ctlzi", bits))
+            for lane in lanes:
+                offset = b.add(base, b.mul(lane, self.size))
+                self.chunk.require_inside(offset, self.size, length, self.problem)
 
     def _table(self, pattern: Sequence[int]) -> Value:
         with self.b.inside(self.b.root):
@@ -231,7 +256,7 @@ class Access:
             offsets = [zero, steps, zero, steps]
         buffer, length = self.buffer, self.length
         if isinstance(buffer, Value) and isinstance(length, Value) and self.start is zero:
-            memory = [buffer, length if self.what else b.constant(2**62)]
+            memory = [buffer, length if self.problem else b.constant(2**62)]
         else:
             address = b.address(buffer) if isinstance(buffer, Value) else buffer
             table = [chunk.wide(self._plus(address, self.start)), chunk.wide(length)]
@@ -251,8 +276,7 @@ class Access:
             separate=memory[0] is not buffer,
         )
         failed, *details = chunk.call(routine, *memory, *offsets, chunk.bits(), data, flags)
-        if self.what is not None:
-            message = out_of_bounds(self.what)
+        if message := self.problem:
             b.branch(
                 b.compare("ne", failed, 0), lambda: chunk.fail(OUT_OF_BOUNDS, message, *details)
             )

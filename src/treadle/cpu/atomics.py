@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from treadle.cpu.access import is_scratch, out_of_bounds
+from treadle.cpu.access import is_scratch
 from treadle.cpu.chunk import Chunk
 from treadle.cpu.combining import halve, identity
 from treadle.cpu.lanes import Shape, Wide
-from treadle.cpu.routines import each_lane, room_for
+from treadle.cpu.routines import each_lane
 from treadle.ir.core import Op, Type, Value
 from treadle.loom.build import Builder
-from treadle.loom.lowering.items import MISALIGNED, OUT_OF_BOUNDS
+from treadle.loom.lowering.items import MISALIGNED
 from treadle.loom.types import INTEGERS
 
 _NOT_COMBINING = ("xchgi", "xchgf", "cmpxchg", "load")
@@ -73,16 +73,12 @@ def atomic(
 def _one(chunk: Chunk, op: Op, value: Value, *operands: Value) -> Value:
     b, size = chunk.b, value.type.bytes
     buffer, start, length, offset, *expected = operands
-
-    def outside() -> None:
-        reached = b.select(b.compare("slt", offset, 0), offset, b.add(offset, size - 1))
-        chunk.fail(OUT_OF_BOUNDS, out_of_bounds(op["what"]), reached, length)
-
-    b.branch(b.compare("uge", offset, room_for(b, length, size)), outside)
+    if problem := op.get("problem"):
+        chunk.require_inside(offset, size, length, problem)
     at = b.add(start, offset)
     if b.facts(at).multiple % size or not is_scratch(buffer):
         address = at if is_scratch(buffer) else b.add(b.address(buffer), at)
-        message = f"{op['what']} at byte {{0}} of its buffer is not aligned to {size} bytes"
+        message = f"an atomic at byte {{0}} of its buffer is not aligned to {size} bytes"
         misaligned = b.compare("ne", b.apply("andi", address, size - 1), 0)
         b.branch(misaligned, lambda: chunk.fail(MISALIGNED, message, offset))
     if not is_scratch(buffer):

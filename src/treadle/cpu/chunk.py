@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from treadle.codegen.target import Target
 from treadle.cpu.lanes import Lanes, Shape, Wide
 from treadle.cpu.program import Site
-from treadle.cpu.routines import Routine
+from treadle.cpu.routines import Routine, farthest, room_for
 from treadle.ir.core import Op, Type, Value
 from treadle.loom.build import Builder, size_of
+from treadle.loom.lowering.items import OUT_OF_BOUNDS
 from treadle.support.source import Span
 
 Shapes = Sequence[Shape]
@@ -95,6 +96,15 @@ class Chunk(Lanes):
             self.fail(code, message, *(self.pick(detail, lane) for detail in details))
 
         b.branch(failed, report)
+
+    def require_inside(self, offset: Value, size: Value | int, length: Value, problem: str) -> None:
+        b = self.b
+        inside = b.compare("ult", offset, room_for(b, length, size))
+        b.branch(
+            inside,
+            tuple,
+            lambda: self.fail(OUT_OF_BOUNDS, problem, farthest(b, offset, size), length),
+        )
 
     def pick(self, shape: Shape, lane: Value) -> Value:
         if isinstance(shape, Value):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from treadle.cpu.group import (
@@ -19,11 +19,14 @@ from treadle.ir.core import Op, Value
 from treadle.loom.build import Builder
 from treadle.loom.integers import Facts
 from treadle.loom.kernel import Kernel
+from treadle.loom.lowering.control import without
 from treadle.loom.lowering.state import Handler, Lowering, plain, registrar
 from treadle.loom.types import I32, I64, INTEGERS, element_of
 
 HANDLERS: dict[str, Handler] = {}
 handles = registrar(HANDLERS)
+
+_LONG_STRIDE = 2048  # Elements.
 
 
 class GroupLowering(Lowering):
@@ -55,6 +58,38 @@ class GroupLowering(Lowering):
             "workgroup.size": self.all(geometry.size),
         }
         self.tiles: dict[Value, Value] = {}  # Fragments that are still at hand as tiles.
+
+    def loop(
+        self, first: Value, last: Value, step: Value, body: Callable[..., Any], inits: list[Value]
+    ) -> list[Value]:
+        """A grid-stride loop goes round once for the whole workgroup, so it walks through memory.
+
+        Left to run a chunk at a time, it would touch a cache line or two in each long stride.
+        """
+        b, start = self.b, without(self.b, first, self.item)
+        long = (b.known(step) or _LONG_STRIDE) >= _LONG_STRIDE and self.items > 1
+        if not (start and long and self._is_plain(start, last, step)):
+            return b.loop(first, last, step, body, inits)
+        if not b.facts(start).plus(Facts(0, self.items)).fits(64):
+            return b.loop(first, last, step, body, inits)
+
+        def trip(base: Value, *carried: Value) -> list[Value]:
+            due = b.compare("ult", self.item, b.sub(last, base))
+            results = b.branch(due, lambda: body(b.add(base, self.item), *carried), lambda: carried)
+            b.emit(BARRIER, level=GROUP)
+            return results
+
+        return b.loop(start, last, step, trip, inits)
+
+    def _is_plain(self, *values: Value) -> bool:
+        """Whether this is the body's top level, and the values are arithmetic on its arguments."""
+        pending, seen = list(values), set()
+        while pending:
+            op = pending.pop().op
+            if op is not None and op not in seen and not op.name.endswith(".constant"):
+                seen.add(op)
+                pending += op.operands
+        return self.depth == 1 and all(op.kind.lanewise for op in seen)
 
     def exchange(self, value: Value, lane: Value) -> Value:
         return self.b.emit(EXCHANGE, [value.type], value=value, lane=lane, level=WAVE).result

@@ -57,6 +57,10 @@ class Lanes:
     def __init__(self, b: Builder, width: int) -> None:
         self.b = b
         self.width = width
+        self.granted: list[Value] = []  # Wishes to treat as true for now.
+
+    def holds(self, condition: Value) -> bool:
+        return self.b.known(condition) == 1 or condition in self.granted
 
     def wide_type(self, type: Type) -> Type:
         return shaped(self.width * length_of(type), element_of(type))
@@ -77,11 +81,8 @@ class Lanes:
 
     def settled(self, shape: Shape) -> Shape:
         """A test whose outcome has become known is a constant."""
-        if isinstance(shape, Test) and 1 in (
-            truth := self.b.known(shape.all),
-            self.b.known(shape.none),
-        ):
-            return self.b.constant(truth == 1, I1)
+        if isinstance(shape, Test) and (self.holds(shape.all) or self.holds(shape.none)):
+            return self.b.constant(self.holds(shape.all), I1)
         return shape
 
     def linear(
@@ -245,9 +246,13 @@ class Lanes:
         if len(lines) != 2 or not _is_uniform(y):
             return None
         if function in ("minsi", "maxsi"):
-            return x if b.known(self._unclamped(function, x, y.base)) == 1 else None
+            return x if self.holds(self._unclamped(function, x, y.base)) else None
         found = None if k is None else self._by_constant(function, x, k, "natural" in attrs)
-        if found is None and function in ("divui", "remui") and b.known(self._one_row(x, y.base)):
+        if (
+            found is None
+            and function in ("divui", "remui")
+            and self.holds(self._one_row(x, y.base))
+        ):
             base = b.apply(function, x.base, b.apply("maxui", y.base, 1))
             return base if function == "divui" else x._replace(base=base)
         return found

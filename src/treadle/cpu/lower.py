@@ -12,11 +12,11 @@ from treadle.cpu.collectives import GroupLowering
 from treadle.cpu.cut import cut
 from treadle.cpu.group import Geometry
 from treadle.cpu.program import Program
-from treadle.loom.arguments import Parameter
 from treadle.cpu.widen import Widener
 from treadle.cpu.widths import WIDEST
 from treadle.ir.core import Block, Module, Op, Type, Value
 from treadle.ir.rewrite import remove_dead_code
+from treadle.loom.arguments import Parameter
 from treadle.loom.build import Builder
 from treadle.loom.effects import written_buffers
 from treadle.loom.integers import Facts

@@ -11,10 +11,10 @@ from treadle.cpu.group import MMA, PACK, TILE, WAVE
 from treadle.ir.core import Op, Value
 from treadle.loom.fragments import TILE as SIDE
 from treadle.loom.fragments import Layout, layout_of
-from treadle.loom.shapes import fragment_role
 from treadle.loom.lowering.memory import Run, offset_of, origin_of, read, write
 from treadle.loom.lowering.numbers import among, convert
 from treadle.loom.lowering.state import Handler, plain, registrar
+from treadle.loom.shapes import fragment_role
 from treadle.loom.types import BUFFER, F32, I8, I32, I64, element_of
 from treadle.support.errors import Unsupported
 

@@ -25,6 +25,11 @@ def room_for(b: Builder, length: Value, size: Value | int) -> Value:
     return b.sub(b.apply("maxui", b.add(length, 1), size), size)
 
 
+def farthest(b: Builder, offset: Value, size: Value | int) -> Value:
+    """The byte to name for an access that is out of bounds."""
+    return b.select(b.compare("slt", offset, 0), offset, b.add(b.sub(offset, 1), size))
+
+
 def each_lane(b: Builder, bits: Value, width: int, body: Callable[[Value], None]) -> None:
     """Runs `body` for each lane whose bit is set, lowest first."""
     if b.known(bits) == b.known(b.constant((1 << width) - 1)):
@@ -79,8 +84,7 @@ class Transfer(NamedTuple):
                     b.store(b.load(shaped(size // self.size, element), *source), *destination)
 
                 def record() -> None:
-                    last = b.select(b.compare("slt", offset, 0), offset, b.add(offset, size - 1))
-                    b.store(b.concat([b.constant(1), last, limit]), fault)
+                    b.store(b.concat([b.constant(1), farthest(b, offset, size), limit]), fault)
 
                 def checked() -> None:
                     inside = b.compare("ult", offset, room_for(b, limit, size))

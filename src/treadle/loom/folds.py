@@ -136,6 +136,9 @@ def _on_vectors(
     ]
     if all(scalars):
         return b.tile(b.apply(function, *filter(None, scalars), to=result, **attrs), length)
+    if function == "andi" and source is I1 and any(scalars):
+        flag, mask = (scalars[0], values[1]) if scalars[0] else (scalars[1], values[0])
+        return b.select(flag or mask, mask, 0)
     if source is not I64:
         return None
     # 64-bit lanes cost double or more, so use 32 where the ranges allow.
@@ -178,6 +181,8 @@ def _on_pairs(
         for low, high, a, c in ((left, right, x, y), (right, left, y, x)):
             if low.high <= high.low:
                 return a if function[:3] == "min" else c
+    if function == "maxui" and x.op and x.op.kind.lanewise == "maxui" and x.op.operands[1] is y:
+        return x
     if function == "xori" and x.op and x.op.kind.lanewise == "xori" and x.op.operands[1] is y:
         return x.op.operands[0]
     if function in DIVISIONS or isinstance(x.type, Shaped):

@@ -11,7 +11,7 @@ from probes import in_process, launch, load_text, tasks_kernel
 from treadle.codegen.jit import compile_object
 from treadle.codegen.target import host_target, target_named
 from treadle.cpu.runtime import load, loader
-from treadle.cpu.runtime.boundary import runtime_text
+from treadle.cpu.runtime.assembly import runtime_text
 from treadle.loom.arguments import Parameter
 from treadle.loom.types import F32, I1, I8, I32, I64, INDEX, OFFSET
 from treadle.support.errors import Error

@@ -7,6 +7,7 @@ from typing import Any
 
 from treadle.ir.core import Op, Region, Value
 from treadle.loom import folds
+from treadle.loom.build import Builder
 from treadle.loom.lowering.items import ASSERTION, STEP
 from treadle.loom.lowering.state import Handler, Lowering, registrar
 from treadle.loom.types import I64
@@ -17,8 +18,8 @@ handles = registrar(HANDLERS)
 
 Arm = Callable[[], list[Any]]
 
-# A loop of constant length is unrolled while that makes no more source ops than this.
-_UNROLLED_OPS = 96
+# A loop is unrolled only while that makes no more source ops than this.
+_UNROLLED_OPS = 400
 
 
 def _yielded(lower: Lowering, region: Region, args: Sequence[Any] = ()) -> list[Any]:
@@ -121,7 +122,7 @@ class _Carried:
         packed = []
         for at, (part, anchor) in enumerate(zip(parts, self.anchors, strict=True)):
             if self.moving[at]:
-                near = part if anchor is None else _without(self.lower, part, anchor)
+                near = part if anchor is None else without(self.lower.b, part, anchor)
                 packed.append(near or self.lower.b.sub(part, anchor or 0))
             elif part is not self.starts[at]:
                 self.moving[at], self.settled = True, False
@@ -148,18 +149,18 @@ class _Carried:
                 return results
 
 
-def _without(lower: Lowering, value: Value, term: Value, depth: int = 6) -> Value | None:
+def without(b: Builder, value: Value, term: Value, depth: int = 6) -> Value | None:
     """`value` - `term`, if `value` is a sum in which `term` stands."""
     if value is term:
-        return lower.b.constant(0)
+        return b.constant(0)
     op = value.op
     function = op.kind.lanewise if op and depth else None
     if op and function in ("addi", "subi"):
         left, right = op.operands
-        if rest := _without(lower, left, term, depth - 1):
-            return lower.b.apply(function, rest, right)
-        if function == "addi" and (rest := _without(lower, right, term, depth - 1)):
-            return lower.b.add(left, rest)
+        if rest := without(b, left, term, depth - 1):
+            return b.apply(function, rest, right)
+        if function == "addi" and (rest := without(b, right, term, depth - 1)):
+            return b.add(left, rest)
     return None
 
 
@@ -172,7 +173,7 @@ def _for(lower: Lowering, op: Op) -> list[Any]:
     step = b.apply("maxsi", step, 1)
     values = lower.all(op["inits"])
     bounds = [bound for bound in map(b.known, (first, last, step)) if bound is not None]
-    if len(bounds) == 3 and _worth_unrolling(op, -((bounds[0] - bounds[1]) // bounds[2])):
+    if len(bounds) == 3 and bounds[1] - bounds[0] <= _most_trips(op) * bounds[2]:
         for counter in range(*bounds):
             values = _yielded(lower, body, [b.constant(counter), *values])
         return values
@@ -182,22 +183,46 @@ def _for(lower: Lowering, op: Op) -> list[Any]:
         return carried.pack(_yielded(lower, body, [counter, *carried.unpack(args)]))
 
     def build(inits: list[Value]) -> list[Any]:
-        results = b.loop(first, last, step, iteration, inits)
+        results = lower.loop(first, last, step, iteration, inits)
         return carried.unpack(results) if carried.settled else []
 
     return carried.settle(build)
 
 
-def _worth_unrolling(op: Op, trips: int) -> bool:
-    """Small loops whose counter picks vector elements or lanes become much cheaper unrolled."""
-    inner = list(op.walk())
+def _most_trips(op: Op) -> int:
+    """How far to unroll. It pays where a constant would pick vector elements, lanes or partners."""
+    names = [inner.name for inner in op.walk()]
     picks = {"vector.extract", "vector.insert", "vector.slice", "kernel.subgroup.shuffle"}
-    return trips * len(inner) <= _UNROLLED_OPS and any(item.name in picks for item in inner)
+    steps = op.name == "scf.while" or not {"index.shli", "index.shrui", "index.shrsi"}.isdisjoint(
+        names
+    )
+    if not picks.isdisjoint(names) or (steps and "kernel.barrier" in names):
+        return _UNROLLED_OPS // len(names)
+    return 0
+
+
+def _unrolled_while(lower: Lowering, op: Op) -> list[Any] | None:
+    """The results, if a few trips whose conditions all fold reach the end."""
+    b, values = lower.b, lower.all(op["inits"])
+    with b.inside(trial := b.nested()):
+        for _ in range(_most_trips(op)):
+            condition, *values = _yielded(lower, op.regions[0], values)
+            if b.known(condition) != 1:
+                break
+            values = _yielded(lower, op.regions[1], values)
+        else:
+            return None
+        if b.known(condition) is None:
+            return None
+    b.adopt(trial)
+    return values
 
 
 @handles("scf.while")
 def _while(lower: Lowering, op: Op) -> list[Any]:
-    b = lower.b
+    b, unrolled = lower.b, _unrolled_while(lower, op)
+    if unrolled is not None:
+        return unrolled
     carried = _Carried(lower, lower.all(op["inits"]))
     onward = _Onward(lower, carried)
 
@@ -226,7 +251,7 @@ class _Onward:
             if any(part is start for start in self.carried.starts):
                 self.plan.append((part, False))
                 continue
-            rests = ((x, _without(self.lower, part, x)) for x in self.carried.anchors if x)
+            rests = ((x, without(self.lower.b, part, x)) for x in self.carried.anchors if x)
             anchor, rest = next(((x, rest) for x, rest in rests if rest), (None, part))
             self.plan.append((anchor, True))
             packed.append(rest)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from typing import Any
 
@@ -46,7 +46,26 @@ def _alloca(lower: Lowering, op: Op) -> Buffer:
             op.span,
         )
     pointer = b.allocate(max(total, 1), max(align, 64), zeroed=True)
+    if private and lower.items > 1 and _is_interleavable(lower, op.result):
+        lower.interleaved.add(pointer)
+        return Buffer(pointer, b.constant(0), b.mul(length, lower.items))
     return Buffer(pointer, b.mul(lower.item, size if private else 0), length)
+
+
+def _is_interleavable(lower: Lowering, buffer: Value) -> bool:
+    """Whether private memory is only ever an array of one size of element.
+
+    Then each element can lie beside the same one of the next item, and lanes share plain accesses.
+    """
+    users = [op for op in lower.kernel.op.walk() if buffer in op.operands]
+    if any(op.name != "buffer.view" or buffer is not op["buffer"] for op in users):
+        return False
+    sizes = {op.result.type.element.bytes for op in users}
+    numbers = [buffer.op and buffer.op["byte_length"], *(op["byte_offset"] for op in users)]
+    known = [
+        value and value.op and value.op.name == "index.constant" and value.op for value in numbers
+    ]
+    return len(sizes) == 1 and all(op and op["value"] % min(sizes) == 0 for op in known)
 
 
 def _promised(lower: Lowering, value: Value) -> Facts:
@@ -122,7 +141,11 @@ def _view(lower: Lowering, op: Op) -> View:
         strides = [b.mul(stride, type.element.bytes) for stride in layout.strides]
     else:
         raise Unsupported(f"{len(layout.strides)} strides for a {type}", op.span)
-    return View(lower[op["buffer"]], lower[op["byte_offset"]], tuple(strides[: len(type.shape)]))
+    buffer, offset = lower[op["buffer"]], lower[op["byte_offset"]]
+    if buffer.pointer in lower.interleaved:
+        offset = b.add(b.mul(offset, lower.items), b.mul(lower.item, type.element.bytes))
+        strides = [b.mul(stride, lower.items) for stride in strides]
+    return View(buffer, offset, tuple(strides[: len(type.shape)]))
 
 
 def offset_of(lower: Lowering, view: View, indices: Sequence[Value]) -> Value:
@@ -162,9 +185,13 @@ def _pack(lower: Lowering, op: Op) -> list[Value]:
     return [rounded(end, max(op["alignments"], default=1)), *starts]
 
 
-def _place(buffer: Buffer, offset: Value, op: Op) -> dict[str, Any]:
+def _place(lower: Lowering, buffer: Buffer, offset: Value, op: Op) -> dict[str, Any]:
     pointer, start, length = buffer
-    return {"buffer": pointer, "start": start, "length": length, "offset": offset, "what": op.name}
+    problem = f"{op.name} is out of bounds: it reaches byte {{0}} of a buffer of {{1}} bytes"
+    if pointer in lower.interleaved:
+        problem = f"{op.name} is out of bounds of the work-item's private memory"
+    fields = {"buffer": pointer, "start": start, "length": length, "offset": offset}
+    return {**fields, "problem": problem}
 
 
 def _merged(runs: Sequence[Run], size: int) -> list[Run]:
@@ -197,7 +224,7 @@ def read(
     for offset, count in _merged(runs, element.bytes):
         type = shaped(count, I8 if element is I1 else element)
         some = mask and b.slice(mask, done, count)
-        parts.append(b.emit(LOAD, [type], **_place(buffer, offset, op), mask=some).result)
+        parts.append(b.emit(LOAD, [type], **_place(lower, buffer, offset, op), mask=some).result)
         done += count
     return b.compare("ne", b.concat(parts), 0) if element is I1 else b.concat(parts)
 
@@ -215,7 +242,7 @@ def write(
         value = b.resize(value, I8, signed=False)
     for offset, count in _merged(runs, element_of(value.type).bytes):
         part, some = b.slice(value, done, count), mask and b.slice(mask, done, count)
-        b.emit(STORE, value=part, **_place(buffer, offset, op), mask=some)
+        b.emit(STORE, value=part, **_place(lower, buffer, offset, op), mask=some)
         done += count
     _keep_volatile(lower, op)
 
@@ -247,14 +274,29 @@ def _mask(lower: Lowering, op: Op) -> Value | None:
     return lower[op["mask"]] if "mask" in op.kind.positions else None
 
 
+def _masked(
+    lower: Lowering, op: Op, access: Callable[[Value | None], list[Value] | None]
+) -> list[Value]:
+    """Leaves the mask out wherever a scalar test shows that it is all true."""
+    mask = _mask(lower, op)
+    full = lower.full.get(mask) if mask else None
+    return lower.b.branch(
+        full or lower.b.constant(0, I1), lambda: access(None), lambda: access(mask)
+    )
+
+
 @handles(
     "view.load",
     *(f"vector.{name}" for name in ("load", "load.mask", "load.expand", "gather", "gather.mask")),
 )
-def _load(lower: Lowering, op: Op) -> Value:
-    mask, element = _mask(lower, op), element_of(plain(op.result.type))
-    value = read(lower, op, lower[op["view"]].buffer, _runs(lower, op, op.result), element, mask)
-    return value if mask is None else lower.b.select(mask, value, lower[op["passthrough"]])
+def _load(lower: Lowering, op: Op) -> list[Value]:
+    element, runs = element_of(plain(op.result.type)), _runs(lower, op, op.result)
+
+    def access(mask: Value | None) -> list[Value]:
+        value = read(lower, op, lower[op["view"]].buffer, runs, element, mask)
+        return [value if mask is None else lower.b.select(mask, value, lower[op["passthrough"]])]
+
+    return _masked(lower, op, access)
 
 
 @handles(
@@ -264,7 +306,7 @@ def _load(lower: Lowering, op: Op) -> Value:
 def _store(lower: Lowering, op: Op) -> None:
     if (value := lower[op["value"]]) is not None:
         runs = _runs(lower, op, op["value"])
-        write(lower, op, lower[op["view"]].buffer, runs, value, _mask(lower, op))
+        _masked(lower, op, partial(write, lower, op, lower[op["view"]].buffer, runs, value))
 
 
 @handles(
@@ -291,7 +333,7 @@ def _atomic(lower: Lowering, op: Op) -> Value | None:
                 ATOMIC,
                 [element],
                 value=b.slice(values, at),
-                **_place(buffer, offset, op),
+                **_place(lower, buffer, offset, op),
                 kind=kind,
                 expected=b.slice(lower[op["expected"]], at) if name == "cmpxchg" else None,
                 ordering=op.get("ordering") or op["success_ordering"],

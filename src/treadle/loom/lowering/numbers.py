@@ -9,7 +9,7 @@ from typing import Any
 
 from treadle.ir.core import Op, Value
 from treadle.loom.build import Builder
-from treadle.loom.integers import cast_function
+from treadle.loom.integers import Facts, cast_function
 from treadle.loom.lowering.items import OUT_OF_BOUNDS
 from treadle.loom.lowering.state import Handler, Lowering, is_empty, plain, registrar
 from treadle.loom.shapes import rearrangement
@@ -172,7 +172,13 @@ def _iota(lower: Lowering, op: Op) -> Value:
 def _mask_range(lower: Lowering, op: Op) -> Value:
     b, (first, last, step) = lower.b, lower.all(op.operands)
     length = length_of(op.result.type)
-    return b.compare("slt", _progression(b, first, step, length), b.tile(last, length))
+    mask = b.compare("slt", _progression(b, first, step, length), b.tile(last, length))
+    if length > 1 and 0 < (b.known(step) or 0) * length < 128:
+        reach = b.mul(step, length - 1)
+        lowest = Facts.unknown(step.type.bits).low
+        limit = b.sub(b.apply("maxsi", last, b.add(reach, lowest)), reach)
+        lower.full[mask] = b.compare("slt", first, limit)
+    return mask
 
 
 def _fold(b: Builder, op: Op, total: Value, parts: Sequence[Value]) -> Value:

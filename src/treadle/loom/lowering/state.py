@@ -79,7 +79,10 @@ class Lowering:
         self.handlers = handlers
         self.item = item
         self.items = items
+        self.depth = 0  # How many blocks are open.
         self.values: dict[Value, Any] = {}
+        self.interleaved: set[Value] = set()  # Private memory in which items' elements alternate.
+        self.full: dict[Value, Value] = {}  # For a mask, a condition under which it is all true.
 
     def __getitem__(self, source: Value | int) -> Any:
         return self.values[source] if isinstance(source, Value) else self.b.constant(source)
@@ -93,7 +96,7 @@ class Lowering:
     def block(self, block: Block, args: Sequence[Any] = ()) -> Op:
         """Lowers a block's ops and gives its terminator."""
         self.values.update(zip(block.args, args, strict=True))
-        outer = self.b.span
+        outer, self.depth = self.b.span, self.depth + 1
         for op in block.ops[:-1]:
             self.b.span = op.span
             handler = self.handlers.get(op.name) or (op.kind.lanewise and self.handlers["lanewise"])
@@ -106,8 +109,14 @@ class Lowering:
             if op.results:
                 lowered = found if isinstance(found, list) else [found]
                 self.values.update(zip(op.results, lowered, strict=True))
-        self.b.span = outer
+        self.b.span, self.depth = outer, self.depth - 1
         return block.ops[-1]
+
+    def loop(
+        self, first: Value, last: Value, step: Value, body: Callable[..., Any], inits: list[Value]
+    ) -> list[Value]:
+        """An `scf.for`, which a device may arrange differently."""
+        return self.b.loop(first, last, step, body, inits)
 
     def check(self, condition: Value, code: str, message: str, *details: Value) -> None:
         if self.b.known(condition) != 1:
