@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from treadle.ir.core import Op, Value
 from treadle.ir.verifier import Verifier
 from treadle.loom.dialects.lanewise import FUNCTIONS
@@ -36,7 +38,10 @@ def declare_twins(dialect: str) -> None:
     for (rule, _), functions in FUNCTIONS.items():
         names = " ".join(f"{dialect}.{name}" for name in functions)
         want = lift(INTEGER if rule.startswith(("int", "bitfield")) else FLOAT)
-        wants = {"operands": want, "result": lift(BOOLEAN) if rule.endswith("test") else want}
+        wants: dict[str, Any] = {
+            "operands": want,
+            "result": lift(BOOLEAN) if rule.endswith("test") else want,
+        }
         if rule == "cast":
             for name in functions:
                 takes, gives = map(lift, _CASTS[name][:2])

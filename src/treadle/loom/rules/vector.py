@@ -61,7 +61,7 @@ def _has_shape(op: Op, value: Value, shape: Sequence[Any], code: str = "SHAPE/00
         shape = [old if new is None else new for old, new in zip(found, shape, strict=True)]
     if found != tuple(shape):
         element = element_of(value.type)
-        sizes = ["N" if size is None else size for size in shape]
+        sizes: list[Any] = ["N" if size is None else size for size in shape]
         wanted = Shaped("vector", sizes, element) if shape else element
         code = "SHAPE/001" if found and shape and len(found) != len(shape) else code
         raise wrong_type(op, value, str(wanted), code if found and shape else None)

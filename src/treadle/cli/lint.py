@@ -1,0 +1,52 @@
+"""`treadle lint` and `loom-lint`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from treadle.cli.tool import run_tool
+from treadle.loom.lint import Finding, lint
+from treadle.support.errors import Error
+from treadle.support.files import read_source
+
+
+def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
+    parser.description = (
+        "Find badly named values. Exits with 1 if there are findings, and with 2 if a file cannot "
+        "be read."
+    )
+    parser.add_argument("files", nargs="+", metavar="FILE", help="a .loom or .loom-test file, or -")
+    if not upstream:
+        parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    findings: list[Finding] = []
+    errors = []
+    for path in args.files:
+        try:
+            if path != "-" and not path.endswith((".loom", ".loom-test")):
+                raise Error(f"{path}: error: wanted a file that ends in .loom or .loom-test")
+            findings += lint(read_source(path))
+        except Error as error:
+            errors.append(str(error))
+            print(error, file=sys.stderr)
+    if not args.upstream and args.json:
+        import json
+
+        print(json.dumps({"findings": list(map(_record, findings)), "errors": errors}))
+    else:
+        for finding in findings:
+            print(finding, file=sys.stderr)
+    return 2 if errors else int(bool(findings))
+
+
+def _record(finding: Finding) -> dict[str, object]:
+    rule, message, (source, start, _) = finding
+    line, column = source.position(start)
+    return {"path": source.path, "line": line, "column": column, "rule": rule, "message": message}
+
+
+def main() -> int:
+    return run_tool("loom-lint", configure, run)
