@@ -80,11 +80,6 @@ def test_linear_ranges(range, values):
         ("%c = index.constant 1 : index", "unsupported_case_body_op"),
         ("%p = check.param.range po2 bounds(5 to 7) : index", "invalid_parameter"),
         ("%p = check.param.range linear bounds(0.0 to 1.0) : f32", "invalid_parameter"),
-        (
-            "%s = check.literal value(1.0) : f32\n"
-            "%t = check.generate.random.uniform seed(%s) range(0 to 1) : tensor<1xi8>",
-            "invalid_value_source",
-        ),
         (PARAMETERS.replace('"size"', '"a"'), "duplicate_parameter_name"),
         ('check.expect.event<device> {type = "asan_report"}', "invalid_expectation"),
         (

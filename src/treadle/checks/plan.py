@@ -201,11 +201,6 @@ def _fault(op: Op) -> tuple[str, str] | None:
             if not dense and not isinstance(type, Scalar):
                 message = f"{name} cannot make a {type}, only a scalar or a dense tensor"
                 return "invalid_value_source", message
-        extents = [value for result in op.results for value in result.type.values()]
-        for value in filter(None, [*extents, op.get("seed")]):
-            if not isinstance(value.type, Scalar) or value.type.family == "float":
-                message = f"%{value.name} is a {value.type}, wanted an integer"
-                return "invalid_value_source", message
     if name == "check.file.write.npy":
         parts = op["path"].split("/")
         if ".." in parts or "" in (parts[0], parts[-1]) or "\0" in op["path"]:
