@@ -134,7 +134,14 @@ FITS = {
         relative("erfc(x) = e^(-x^2) P(x) / Q(x)", erfcx, 27.3, {64: (10, 10)}),
     ],
     "normal": [
-        relative("Phi(-x) = e^(-x^2 / 2) P(x) / Q(x)", normal_tail, 14.5, {32: (5, 5)}),
+        Fit(
+            "Phi(-x) = e^(-x^2 / 2) P(x) / Q(x) to within (1 + x^2 / 2) times this",
+            normal_tail,
+            lambda x: 1 / (normal_tail(x) * (1 + x * x / 2)),
+            0,
+            14.5,
+            {32: (4, 4)},
+        ),
         relative("Phi(-x) = e^(-x^2 / 2) P(x) / Q(x)", normal_tail, 38.8, {64: (10, 10)}),
     ],
 }
@@ -151,6 +158,10 @@ CONSTANTS = {
 def rounded(value, bits):
     with mp.workprec(DIGITS[bits]):
         return +value
+
+
+def polynomial(coefficients, x):
+    return mp.fsum(c * x**power for power, c in enumerate(coefficients))
 
 
 def least_squares(rows, goals, weights):
@@ -183,12 +194,12 @@ def solve(fit, bits):
     def measure(found):
         top = [c for c, (_, under) in zip(found, powers, strict=True) if not under]
         bottom = [1] + [c for c, (_, under) in zip(found, powers, strict=True) if under]
-        divisors[:] = [mp.polyval(bottom, x, asc=True) for x in points]
+        divisors[:] = [polynomial(bottom, x) for x in points]
         samples = zip(points, values, scales, divisors, strict=True)
         return (
             top,
             bottom,
-            [abs(mp.polyval(top, x, asc=True) / q - f) * s for x, f, s, q in samples],
+            [abs(polynomial(top, x) / q - f) * s for x, f, s, q in samples],
         )
 
     while len(fixed) < len(powers):

@@ -120,8 +120,9 @@ def test_error_is_within_the_stated_bound(name, type):
     bound = getattr(LIBRARY[name], type.name)
     assert found.max() <= bound, [x[found.argmax()] for x in arrays]
     assert bound <= ULP_BOUNDS[name.partition("_")[0] + "f"][type.bits]
-    if name in ("gelu_tanh", "gelu_logistic"):
+    if name.startswith("gelu"):
         assert found[arrays[0] >= -1].max() <= 6
+        assert found[arrays[0] >= -3].max() <= 20
 
 
 @pytest.mark.parametrize("type", [F32, F64], ids=str)

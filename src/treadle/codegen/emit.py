@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from treadle.codegen import memory
+from treadle.codegen import memory, tasks
 from treadle.codegen.builder import ROLLED, Function, Lanes, Unit, literal, quoted, type_text
 from treadle.codegen.floats import NARROW, encode
 from treadle.codegen.frames import Frame, failing_functions
@@ -309,5 +309,9 @@ HANDLERS: dict[str, Callable[..., Lanes | list[Lanes] | None]] = {
     "wave.scatter": _scatter,
     "wave.atomic": _atomic,
     "wave.prefetch": _prefetch,
+    "wave.scratch": tasks.scratch,
+    "wave.parallel": lambda emitter, op, *operands: tasks.parallel(
+        emitter, _symbol(emitter.frames[op["callee"]].definition), *operands
+    ),
     "wave.fail": _fail,
 }

@@ -35,7 +35,7 @@ class Frame:
                 allocas.append(op)
             elif name == "func.call":
                 self.callees.add(op["callee"])
-            elif name == "wave.fail":
+            elif name in ("wave.fail", "wave.parallel", "wave.scratch"):
                 self.fails = True
         self.stack: list[Op] = []
         self.heap: list[Op] = []

@@ -56,7 +56,7 @@ def _index_cast(op: Op, value: Lanes) -> Lanes:
 
 
 def _extract(op: Op, value: Lanes, signed: bool) -> Lanes:
-    top = value << value.width - op["offset"] - op["width"]
+    top: Lanes = value << value.width - op["offset"] - op["width"]
     field = top.binary("ashr" if signed else "lshr", value.width - op["width"])
     return field.resize(_result(op).bits, signed)
 

@@ -20,7 +20,7 @@ from treadle.support.errors import Unsupported
 
 
 class Entry(NamedTuple):
-    """The module that holds a function, its error in ULP, and whether it is small enough to inline."""
+    """A function's module, its error in ULP, and whether it is small enough to inline."""
 
     module: str
     f32: float
@@ -55,12 +55,12 @@ LIBRARY = {
     "acos": Entry("trigonometry", 1.5, 1.5),
     "atan": Entry("trigonometry", 2, 2),
     "atan2": Entry("trigonometry", 2.5, 2.5),
-    "erf": Entry("activations", 6, 2.5, True),
+    "erf": Entry("activations", 6.5, 2.5, True),
     "erfc": Entry("activations", 8, 10),
     "logistic": Entry("activations", 4, 3, True),
     "silu": Entry("activations", 4, 3, True),
     "softplus": Entry("activations", 4, 3),
-    "gelu_erf": Entry("activations", 8, 10, True),
+    "gelu_erf": Entry("activations", 256, 10, True),
     "gelu_tanh": Entry("activations", 256, 2048, True),
     "gelu_logistic": Entry("activations", 256, 2048, True),
 }

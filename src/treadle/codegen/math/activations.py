@@ -17,14 +17,16 @@ from treadle.codegen.math.exponential import HEADROOM, LN2, exp, saturation, spl
 from treadle.codegen.math.logarithm import log1p
 
 
-def _gaussian_tail(size: Lanes, rate: float, name: str, factor: Lanes | None = None) -> Lanes:
-    """2^HEADROOM `factor` e^(rate size^2) P(size) / Q(size), with the square taken exactly."""
+def _gaussian_tail(
+    size: Lanes, rate: float, name: str, factor: Lanes | float, rough: bool = False
+) -> Lanes:
+    """2^HEADROOM `factor` e^(rate size^2) P(size) / Q(size). `rough` lets the square round."""
     square, square_low = exact_product(size, size)
-    parts = split(square, HEADROOM, rate)
-    parts = parts._replace(rest=parts.rest + square_low)
+    parts = split(square, HEADROOM, rate, rough)
+    if not rough:
+        parts = parts._replace(rest=parts.rest + square_low)
     ratio = polynomial(size, name) / polynomial(size, f"{name} divisor")
-    power = parts.power if factor is None else parts.power * factor
-    return parts.near_one() * power * ratio
+    return parts.near_one() * (parts.power * factor) * ratio
 
 
 def _underflow(x: Lanes, rate: float) -> float:
@@ -33,7 +35,7 @@ def _underflow(x: Lanes, rate: float) -> float:
 
 
 def erfc(x: Lanes) -> Lanes:
-    tail = _gaussian_tail(abs(x).at_most(_underflow(x, -1.0)), -1.0, "erfc") * 2.0**-HEADROOM
+    tail = _gaussian_tail(abs(x).at_most(_underflow(x, -1.0)), -1.0, "erfc", 1.0) * 2.0**-HEADROOM
     return (x < 0.0).select(2.0 - tail, tail)
 
 
@@ -51,7 +53,8 @@ def erf(x: Lanes) -> Lanes:
 def gelu_erf(x: Lanes) -> Lanes:
     # x Phi(x) is max(x, 0) - |x| Phi(-|x|).
     size = abs(x).at_most(_underflow(x, -0.5))
-    return _gaussian_tail(size, -0.5, "normal", size).fma(-(2.0**-HEADROOM), x.at_least(-0.0))
+    tail = _gaussian_tail(size, -0.5, "normal", size, rough=x.width == 32)
+    return tail.fma(-(2.0**-HEADROOM), x.at_least(-0.0))
 
 
 def _floor(x: Lanes) -> float:

@@ -22,9 +22,9 @@ HEADROOM = 64  # A power of two that is out of range is taken in two steps, one 
 
 
 class Split(NamedTuple):
-    """e^(rate x) = 2^count e^(rate rest). `power` is 2^(count + offset), if that is normal."""
+    """e^(rate x) = 2^exponent e^(rate rest). `power` is 2^(exponent + offset), if normal."""
 
-    count: Lanes
+    exponent: Lanes
     rest: Lanes
     power: Lanes
     rate: float
@@ -47,18 +47,18 @@ def _round(x: Lanes, factor: float, offset: int) -> tuple[Lanes, Lanes]:
 
 
 def split(x: Lanes, offset: int, rate: float = 1.0, rough: bool = False) -> Split:
-    """`rate` is plus or minus a power of two. `rough` lets the error grow with `count`."""
+    """`rate` is plus or minus a power of two. `rough` lets the error grow with the exponent."""
     count, power = _round(x, rate / LN2, offset)
     for piece in pieces(x, "ln2")[: 1 if rough else 2]:
         x = count.fma(-piece / rate, x)
     return Split(count, x, power, rate)
 
 
-def scale(value: Lanes, count: Lanes, power: Lanes, negative: Lanes) -> Lanes:
+def scale(value: Lanes, count: Lanes, power: Lanes) -> Lanes:
     """`value` 2^count, rounded once. `power` comes from a split whose offset is the bias."""
     if value.function.traits.avx512 and value.length * value.width >= 128:
         return scale_by_power(value, count)
-    last = negative.select(value.like(2.0**-HEADROOM), 2.0**HEADROOM)
+    last = (count.bits() < 0).select(value.like(2.0**-HEADROOM), 2.0**HEADROOM)
     return value * (power.bits() - last.bits()).as_float() * last
 
 
@@ -69,14 +69,14 @@ def within_range(x: Lanes, unit: float) -> Lanes:
 
 def exp(x: Lanes) -> Lanes:
     parts = split(within_range(x, LN2), bias(x))
-    return scale(parts.near_one(), parts.count, parts.power, x.bits() < 0)
+    return scale(parts.near_one(), parts.exponent, parts.power)
 
 
 def exp2(x: Lanes) -> Lanes:
     held = within_range(x, 1.0)
     count, power = _round(held, 1.0, bias(x))
     rest = held - count
-    return scale(polynomial(rest, "exp2").fma(rest, 1.0), count, power, x.bits() < 0)
+    return scale(polynomial(rest, "exp2").fma(rest, 1.0), count, power)
 
 
 def saturation(x: Lanes) -> float:

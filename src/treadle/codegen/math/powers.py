@@ -43,7 +43,7 @@ def _fine_power(x: Lanes, y: Lanes) -> Lanes:
     low = count.fma(-pieces(x, "ln2")[1], low)
     curve = rest * rest * polynomial(rest, "expm1")
     line, line_low = exact_sum(x.like(1.0), rest)
-    return scale(line + (low.fma(line + curve, line_low) + curve), count, power, high < 0.0)
+    return scale(line + (low.fma(line + curve, line_low) + curve), count, power)
 
 
 def rsqrt(x: Lanes) -> Lanes:
