@@ -68,7 +68,7 @@ def speed(name):
 
 
 def error(name):
-    """Against the f64 function: all floats of sizes from 2^-7 to 2^7, and every 127th of the rest."""
+    """Against f64: all floats of sizes from 2^-7 to 2^7, and every 127th of the rest."""
     single, double, size = compiled(name, F32), compiled(name, F64), 1 << 15
     dense = [sign + code for sign in (0, 1 << 31) for code in range(120 << 23, 134 << 23, size)]
     actual, wanted, worst = np.empty(size, np.float32), np.empty(size), 0.0
