@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import reprlib
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -14,6 +15,17 @@ from numpy.typing import NDArray
 
 from treadle.loom.types import I1, OFFSET, Scalar
 from treadle.support.errors import Error
+
+# DLPack's type codes, by NumPy's kind and for the floats that only ml_dtypes has.
+DL_KINDS = {"i": 0, "u": 1, "f": 2, "b": 6}
+NARROW_FLOATS = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
+
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
 
 
 class Parameter(NamedTuple):
@@ -62,6 +74,9 @@ def bind(
                 f"error: arguments '{name}' and '{other}' overlap and the kernel may write both, "
                 "so they must be C-contiguous"
             )
+    for parameter, value in zip(parameters, values, strict=True):
+        if parameter.written:
+            mark_written(value)
     try:
         yield bound
     finally:
@@ -77,20 +92,25 @@ def integer_range(type: Scalar) -> tuple[int, int]:
     return -(1 << type.bits - 1), (1 << type.bits) - 1
 
 
+def plain_number(value: Any) -> Any:
+    """A NumPy scalar as Python's own, and anything else as it is."""
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0 and value.dtype.kind != "m":
+        return float(value) if value.dtype == np.longdouble else value.item()
+    return value
+
+
 def scalar(name: str, type: Scalar, value: Any) -> int | float:
     """A `float`, not yet rounded to `type`, or the signed `int` with the bits; 0 or 1 for `i1`."""
-    number = value
-    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0 and value.dtype.kind != "m":
-        number = float(value) if value.dtype == np.longdouble else value.item()
+    number = plain_number(value)
     if type.family == "float":
         if isinstance(number, float) or (
             isinstance(number, int) and abs(number) <= sys.float_info.max
         ):
             return float(number)
-        raise _wrong(name, f"a number ({type})", value)
+        raise wrong_argument(name, f"a number ({type})", value)
     least, greatest = integer_range(type)
     if not isinstance(number, int) or not least <= number <= greatest:
-        raise _wrong(name, f"an integer from {least} to {greatest} ({type})", value)
+        raise wrong_argument(name, f"an integer from {least} to {greatest} ({type})", value)
     if type is I1:
         return int(number) & 1
     return int(number) - (number >> type.bits - 1 > 0) * (1 << type.bits)
@@ -103,7 +123,7 @@ def array(name: str, value: Any, written: bool = False) -> NDArray[Any]:
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise Error(f"error: argument '{name}' cannot be used as a CPU array: {error}") from None
     if view is None:
-        raise _wrong(name, "an array", value)
+        raise wrong_argument(name, "an array", value)
     if view.dtype.hasobject:
         raise Error(f"error: argument '{name}' must hold numbers, but its dtype is {view.dtype}")
     if written and not view.flags.writeable:
@@ -118,17 +138,63 @@ def _view(value: Any) -> NDArray[Any] | None:
         return np.asarray(value)
     if isinstance(value, np.generic):
         return None
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor):
-        tensor = value.detach()
-        if tensor.is_floating_point() and tensor.element_size() <= 2:  # NumPy has no bfloat16.
-            tensor = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.uint8)
-        return np.asarray(tensor.numpy())
-    try:
-        memory = memoryview(value)
-    except TypeError:
-        return np.from_dlpack(value) if hasattr(value, "__dlpack__") else None
-    return np.asarray(memory)
+    if is_tensor(value):
+        return _tensor_view(value.detach())
+    if not hasattr(value, "__dlpack__"):
+        with suppress(TypeError):
+            return np.asarray(memoryview(value))
+        return None
+    export = _Export(value)
+    view = np.from_dlpack(export)
+    return view.view(dtype_named(export.dtype)) if export.dtype else view
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def mark_written(value: Any) -> None:
+    """Tells autograd, if the value is a tensor, that what it has saved of it is stale."""
+    if is_tensor(value):
+        sys.modules["torch"].autograd.graph.increment_version(value)
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    """One of NumPy's dtypes or of `NARROW_FLOATS`."""
+    if name not in NARROW_FLOATS:
+        return np.dtype(name)
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+def _tensor_view(tensor: Any) -> NDArray[Any]:
+    torch, name = sys.modules["torch"], str(tensor.dtype).removeprefix("torch.")
+    if tensor.is_floating_point() and tensor.element_size() <= 2:
+        bits = _tensor_view(tensor.view(torch.int16 if tensor.element_size() == 2 else torch.uint8))
+        known = name in NARROW_FLOATS or name == "float16"
+        return bits.view(dtype_named(name) if known else f"V{bits.itemsize}")
+    return np.asarray(tensor.numpy())
+
+
+class _Export:
+    """A DLPack export in which floats that NumPy lacks pass as unsigned integers of `dtype`."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.dtype: str | None = None
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self.value.__dlpack__(**options)
+        name = _capsule_name(capsule)
+        tensor = capsule_pointer(capsule, name) + 32 * (name == b"dltensor_versioned")
+        code = ctypes.c_uint8.from_address(tensor + 20)
+        self.dtype = next(
+            (name for name in NARROW_FLOATS if NARROW_FLOATS[name] == code.value), None
+        )
+        if self.dtype:
+            code.value = DL_KINDS["u"]
+        return capsule
 
 
 def _is_flat(view: NDArray[Any]) -> bool:
@@ -139,7 +205,7 @@ def _native(view: NDArray[Any]) -> np.dtype[Any]:
     return view.dtype if view.dtype.isnative else view.dtype.newbyteorder("=")
 
 
-def _wrong(name: str, wanted: str, value: Any) -> Error:
+def wrong_argument(name: str, wanted: str, value: Any) -> Error:
     if isinstance(value, int) and value.bit_length() > 128:
         found = f"an integer of {value.bit_length()} bits"
     elif getattr(value, "ndim", 0):

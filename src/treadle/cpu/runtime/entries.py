@@ -1,12 +1,13 @@
-"""Compiles a program with two entries that take their arguments as one array of words."""
+"""Gives compiled code the entries that the runtime calls, which take an array of words."""
 
 from __future__ import annotations
 
-from treadle.codegen.emit import emit
+from treadle.codegen.emit import emit, lowered
 from treadle.codegen.jit import compile_object
 from treadle.codegen.target import Target
 from treadle.cpu.program import Program
-from treadle.cpu.runtime.layout import ENTRIES
+from treadle.cpu.runtime.layout import ENTRIES, MAIN
+from treadle.ir.core import Module
 
 
 def compile_program(program: Program, target: Target) -> bytes:
@@ -20,6 +21,23 @@ def program_text(program: Program, target: Target) -> str:
     return emit(program.module, target) + _entries(program)
 
 
+def main_text(module: Module, target: Target) -> str:
+    """The LLVM text of a module whose `main` does a whole call."""
+    main = module.symbols()["main"]
+    main.attrs["visibility"] = "public"
+    types = [lowered(value.type)[0] for value in main.regions[0].entry.args]
+    places, loads, arguments = _unpacking(types)
+    call = f"call void @main({', '.join(arguments)}) noinline"
+    header = f"define i64 @{MAIN}(ptr %status, ptr %words) nounwind {{"
+    return emit(module, target) + "\n".join([header, *places, *loads, call, "ret i64 0\n}"])
+
+
+def _unpacking(types: list[str]) -> tuple[list[str], list[str], list[str]]:
+    places = [f"%p{at} = getelementptr i64, ptr %words, i64 {at}" for at in range(len(types))]
+    loads = [f"%a{at} = load {type}, ptr %p{at}" for at, type in enumerate(types)]
+    return places, loads, ["ptr %status", *(f"{type} %a{at}" for at, type in enumerate(types))]
+
+
 def _entries(program: Program) -> str:
     types: list[str] = []
     for parameter in program.parameters:
@@ -29,9 +47,7 @@ def _entries(program: Program) -> str:
             types.append("double" if parameter.type.family == "float" else "i64")
     given = len(types)
     types += ["i64"] * program.extras
-    places = [f"%p{at} = getelementptr i64, ptr %words, i64 {at}" for at in range(len(types))]
-    loads = [f"%a{at} = load {type}, ptr %p{at}" for at, type in enumerate(types)]
-    arguments = ["ptr %status", *(f"{type} %a{at}" for at, type in enumerate(types))]
+    places, loads, arguments = _unpacking(types)
 
     planned = f"{{{', '.join(['i64'] * (1 + program.extras))}}}" if program.extras else "i64"
     plan = [*places, *loads[:given]]

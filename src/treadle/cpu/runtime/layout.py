@@ -4,6 +4,8 @@ from enum import IntEnum
 
 ENTRIES = ("treadle.plan", "treadle.run")
 STATUS_WORDS = 8
+OUT_OF_MEMORY, STOPPED = -1, -2  # As a first status word. STOPPED: Python has an exception set.
+MAIN = "treadle.main"
 LINE = 128  # Bytes that keep two threads' data apart; processors fetch cache lines in pairs.
 
 
@@ -18,13 +20,13 @@ class Pool(IntEnum):
 
 
 class Descriptor(IntEnum):
-    """One kernel. A `Rule` for each parameter follows."""
+    """One Loom kernel. A `Rule` for each parameter follows."""
 
     PLAN = 0
     RUN = 1
     PARAMETERS = 2
     WORDS = 3  # Of the arguments and the plan's extras together.
-    COST = 4  # Of one task in the last launch, in nanoseconds times `COST_SCALE`.
+    COST = 4  # Of one task in the last launch, in nanoseconds times `COST_SCALE`; or zero.
 
 
 class Rule(IntEnum):
@@ -34,8 +36,19 @@ class Rule(IntEnum):
     LEAST = 1
     GREATEST = 2
     UNUSED_BITS = 3  # Above an integer's width.
-    TYPE = 4  # The Python type of an array.
+    TYPE = 4  # The Python type of an array, or of a NumPy scalar that will do for a number.
     FLAGS = 5  # NumPy flags that an array must have.
+    WIDE_TYPE = 6  # Another NumPy scalar that will do.
+    # Only a `Signature` has the rest.
+    WORD = 7  # Where the argument starts among the words of `main`.
+    ACCESS = 8
+    RANK = 9
+    AXES = 10  # The address of an `Axis` for each.
+    ITEM = 11  # The bytes of an element.
+    DTYPE = 12  # NumPy's object.
+    DL_TYPE = 13  # DLPack's code, bits and lanes.
+    NOALIAS = 14
+    ALIGNMENT = 15  # Bits that the address and the strides must not have.
 
 
 class Kind(IntEnum):
@@ -44,4 +57,68 @@ class Kind(IntEnum):
     ARRAY = 2
 
 
+class Access(IntEnum):
+    IN = 0
+    INOUT = 1
+    OUT = 2
+
+
+class Axis(IntEnum):
+    EXTENT = 0  # A number, or the complement of a dimension's position.
+    STRIDE = 1  # In bytes, or `ANY_STRIDE`.
+
+
+class Signature(IntEnum):
+    """One Python kernel. A `Rule` for each parameter follows."""
+
+    PARAMETERS = 0
+    INPUTS = 1  # How many are not `OUT`; -1 if they do not fix every dimension.
+    DIMENSIONS = 2
+    WORDS = 3  # That `main` takes.
+    VARIANTS = 4  # The address of the first `Row`, or zero.
+
+
+class Row(IntEnum):
+    """One compiled variant of a Python kernel, with the calls that it serves.
+
+    A *unit* is 1 << (1 + axis) for an axis whose stride is one element, or 1 for none. An *overlap*
+    of parameters i < j is (i * PARAMETERS + j) * 2, plus 1 if they are the same view.
+    """
+
+    NEXT = 0
+    MAIN = 1
+    FAIL = 2  # The Python function that raises the error for some status words.
+    TIMES = 3  # The address of how long the last call of each size class took.
+    RANGES = 4  # Zero, or the address of the least and greatest value of each dimension.
+    OVERLAPS = 5  # How many.
+    KEY = 6  # The first of a unit for each parameter, and then the overlaps.
+
+
+class Mode(IntEnum):
+    """What a builtin of a Python kernel does. The last two trust Python about aliasing."""
+
+    CALL = 0
+    RUN = 1  # Allocates and returns the outputs.
+    CHECKED = 2
+    PROBE = 3  # Gives None if a row fits; else the units that would, and the overlaps, as bytes.
+
+
+class Foreign(IntEnum):
+    """What the runtime uses of NumPy and, once a tensor has been seen, of PyTorch."""
+
+    NDARRAY = 0
+    NEW_ARRAY = 1
+    SET_BASE = 2
+    TENSOR = 3
+    PARAMETER = 4
+    READ_TENSOR = 5
+    NEW_TENSOR = 6
+    REQUIRES_GRAD = 7  # The attribute's name.
+    IS_NEG = 8
+    IS_GRAD_ENABLED = 9
+    INCREMENT_VERSION = 10
+
+
+ANY_STRIDE = -(2**63)
+C_CONTIGUOUS, WRITEABLE = 0x1, 0x400  # NumPy's flags.
 COST_SCALE = 256

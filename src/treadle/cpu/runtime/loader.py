@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import marshal
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,22 @@ from treadle.codegen.cache import cached
 from treadle.codegen.jit import Library
 from treadle.codegen.target import Target, host_target, runs_here
 from treadle.cpu.program import Program, Site
-from treadle.cpu.runtime.layout import COST_SCALE, ENTRIES, Descriptor, Kind, Rule
+from treadle.cpu.runtime.layout import (
+    C_CONTIGUOUS,
+    ENTRIES,
+    OUT_OF_MEMORY,
+    WRITEABLE,
+    Descriptor,
+    Kind,
+    Rule,
+)
 from treadle.cpu.runtime.workers import runtime
 from treadle.loom.arguments import Parameter, bind, integer_range
 from treadle.loom.types import I1, SCALARS
 from treadle.support.errors import Error, KernelError
 from treadle.support.source import Span
 
-_C_CONTIGUOUS, _WRITEABLE = 0x1, 0x400
-_OUT_OF_MEMORY = -1
-_UNKNOWN_COST = 1_000_000 * COST_SCALE  # A first launch is taken to be long.
-
-_new_builtin = ctypes.PYFUNCTYPE(
+new_builtin = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
@@ -41,8 +46,7 @@ def load(
     program sees an integer sign-extended from its width, and an `i1` as 0 or 1.
     """
     target = target or host_target()
-    if not runs_here(target):
-        raise Error(f"error: this machine cannot run code for the target {target.name}")
+    require_runnable(target)
     entry = cached(f"program {key}", target, lambda: _compile(build(), target))
     name, described, extras, sites, code = marshal.loads(entry)
     parameters = [Parameter(name, SCALARS.get(type), written) for name, type, written in described]
@@ -53,16 +57,25 @@ def load(
         with bind(name, parameters, values) as arguments:
             kernel(*arguments)
 
-    def fail(status: bytes) -> None:
-        number, *details = memoryview(status).cast("q")
-        if number == _OUT_OF_MEMORY:
-            raise Error(f"error: {name} ran out of memory for its scratch buffers")
-        site = Site(*sites[number - 1])
-        raise KernelError(site.code, site.message.format(*details), spans[site.origin])
-
+    fail = partial(raise_failure, name, sites, spans)
     state = _descriptor(library, parameters, extras), convert, fail, library
-    kernel: Callable[..., None] = _new_builtin(runtime()["method"], state, None)
+    kernel: Callable[..., None] = new_builtin(runtime()["method"], state, None)
     return kernel
+
+
+def require_runnable(target: Target) -> None:
+    if not runs_here(target):
+        raise Error(f"error: this machine cannot run code for the target {target.name}")
+
+
+def raise_failure(
+    name: str, sites: Sequence[tuple[str, str, int]], spans: Sequence[Span | None], status: bytes
+) -> None:
+    number, *details = memoryview(status).cast("q")
+    if number == OUT_OF_MEMORY:
+        raise Error(f"error: {name} ran out of memory for its scratch buffers")
+    site = Site(*sites[number - 1])
+    raise KernelError(site.code, site.message.format(*details), spans[site.origin])
 
 
 def _compile(program: Program, target: Target) -> bytes:
@@ -81,7 +94,7 @@ def _descriptor(library: Library, parameters: Sequence[Parameter], extras: int) 
         Descriptor.RUN: library[ENTRIES[1]],
         Descriptor.PARAMETERS: len(parameters),
         Descriptor.WORDS: len(parameters) + arrays + extras,
-        Descriptor.COST: _UNKNOWN_COST,
+        Descriptor.COST: 0,
     }
     words = [fields[field] for field in Descriptor]
     for rule in map(_rule, parameters):
@@ -92,7 +105,7 @@ def _descriptor(library: Library, parameters: Sequence[Parameter], extras: int) 
 def _rule(parameter: Parameter) -> dict[Rule, int]:
     type = parameter.type
     if type is None:
-        flags = _C_CONTIGUOUS | _WRITEABLE * parameter.written
+        flags = C_CONTIGUOUS | WRITEABLE * parameter.written
         return {Rule.KIND: Kind.ARRAY, Rule.TYPE: id(np.ndarray), Rule.FLAGS: flags}
     if type.family == "float":
         return {Rule.KIND: Kind.FLOAT}

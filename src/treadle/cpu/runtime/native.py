@@ -36,6 +36,7 @@ class Word:
     __add__, __sub__, __mul__ = _binary("add"), _binary("sub"), _binary("mul")
     __and__, __or__, __floordiv__ = _binary("and"), _binary("or"), _binary("sdiv")
     __lshift__, __rshift__ = _binary("shl"), _binary("ashr")
+    __xor__, __mod__ = _binary("xor"), _binary("srem")
     __lt__, __le__ = _comparison("slt"), _comparison("sle")
     __gt__, __ge__ = _comparison("sgt"), _comparison("sge")
     equals, differs = _comparison("eq"), _comparison("ne")
@@ -45,6 +46,13 @@ class Word:
 
     def max(self, other: Word | int) -> Word:
         return self.code.select(self > other, self, other)
+
+    def __abs__(self) -> Word:
+        return self.max(self * -1)
+
+    def bit_length(self) -> Word:
+        zeros = self.code.value(f"call i64 @llvm.ctlz.i64(i64 {self}, i1 false)")
+        return self.code.word(f"sub i64 64, {zeros}")
 
     def scaled(self, numerator: Word | int, denominator: Word | int) -> Word:
         """About `self * numerator / denominator` for positive values, and at most 2**60."""
@@ -129,6 +137,11 @@ class Function:
     def address(self, symbol: str) -> Word:
         return self.word(f"ptrtoint ptr @{symbol} to i64")
 
+    def external(self, symbol: str) -> Word:
+        """The address of an object of the process, such as one of Python's types."""
+        self.unit.declare(symbol, f"@{symbol} = external global i8")
+        return self.address(symbol)
+
     def variable(self, initial: Word | int) -> Variable:
         variable = Variable(self, next(self._names))
         self.allocations.append(f"{variable.name} = alloca i64")
@@ -154,6 +167,11 @@ class Function:
         self.emit(f"ret i64 {result}")
         self._start(next(self._names))
 
+    def require(self, condition: Word) -> None:
+        """Gives zero unless the condition holds."""
+        with self.when(condition.equals(0)):
+            self.give(0)
+
     @contextmanager
     def when(self, condition: Word) -> Iterator[None]:
         body, end = next(self._names), next(self._names)
@@ -177,7 +195,7 @@ class Function:
         self._start(rest)
 
     @contextmanager
-    def each(self, first: Word | int, last: Word) -> Iterator[Word]:
+    def each(self, first: Word | int, last: Word | int) -> Iterator[Word]:
         counter = self.variable(first)
         with self.loop():
             self.leave_if(counter >= last)
@@ -204,6 +222,18 @@ class Unit:
 
     def declare(self, symbol: str, text: str) -> None:
         self._items.setdefault(symbol, text)
+
+    def record(self, symbol: str, words: int) -> None:
+        """Adds memory that starts as zeros."""
+        self.declare(
+            symbol, f"@{symbol} = dso_local global [{words} x i64] zeroinitializer, align 128"
+        )
+
+    def method(self, symbol: str, function: str, flags: int) -> None:
+        """Adds the `PyMethodDef` of a builtin."""
+        self.declare("name", '@name = private constant [7 x i8] c"kernel\\00"')
+        fields = f"{{ptr @name, ptr @{function}, i32 {flags}, ptr null}}"
+        self.declare(symbol, f"@{symbol} = global {{ptr, ptr, i32, ptr}} {fields}")
 
     def define(self, body: Callable[..., None]) -> None:
         """Adds what `body(code, *words)` writes, under the Python function's name."""

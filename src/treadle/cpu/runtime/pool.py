@@ -15,18 +15,21 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from treadle.cpu.runtime.layout import COST_SCALE, LINE, STATUS_WORDS, Descriptor, Pool
+from treadle.codegen.services import SCRATCH
+from treadle.cpu.runtime import arenas
+from treadle.cpu.runtime.layout import COST_SCALE, LINE, STATUS_WORDS, Pool
 from treadle.cpu.runtime.native import Function, Unit, Word
 from treadle.cpu.runtime.system import now, pause, prefetch, sleep_while, wake
 
 # Times in nanoseconds.
-_SHARE = 1_200  # The least work that pays for handing it to a spinning worker.
+SHARE = 1_200  # The least work that pays for handing it to a spinning worker.
 _BRIEF = 10_000  # A share so short that a look at another thread's slot adds much to it.
 _WAKE = 60_000  # The least work that pays for waking sleeping workers.
 _SPIN = 200_000  # How long a thread spins before it sleeps.
 _RANGE = 40_000  # The aim for one call of `run`: brief enough to balance and to interrupt.
-_LONG = 200_000  # How long a launch may hold the GIL.
+LONG = 200_000  # How long a launch may hold the GIL.
 _POLL = 100_000_000  # Between looks at signals, each of which has to win the GIL back.
+_UNKNOWN_COST = 1_000_000 * COST_SCALE  # A first launch is taken to be long.
 
 INTERRUPTED = -1  # As a job's limit: a signal handler raised an exception.
 _FE_DFL_ENV = -1
@@ -42,7 +45,7 @@ class Job(IntEnum):
     FIRST_RANGE = 4  # In tasks.
     LARGEST_RANGE = 5
     LOCK = 6  # Guards STATUS and changes of LIMIT.
-    POLLED = 7  # When the launch began, or last looked at signals.
+    POLLED = 7  # When the call began, or last looked at signals.
     THREAD_STATE = 8  # Python's, once the GIL is released.
     STATUS = 9  # The first of the status words of the lowest failure.
 
@@ -69,28 +72,38 @@ class _State(IntEnum):
 
 
 def define(unit: Unit) -> None:
-    unit.declare(
-        "pool", f"@pool = dso_local global [{len(Pool)} x i64] zeroinitializer, align {LINE}"
-    )
-    for body in (launch, _attempt, _fail, _attend, _release_gil, _spread, _work, _spin, worker):
+    unit.record("pool", len(Pool))
+    for body in (launch, _attempt, _fail, attend, release_gil, _spread, _work, _spin, worker):
         unit.define(body)
 
 
-def launch(code: Function, descriptor: Word, job: Word, tasks: Word) -> None:
-    """Runs the tasks of a job whose RUN and ARGUMENTS are set. Enters and leaves with the GIL."""
-    began = now(code)
-    job[Job.LIMIT], job[Job.POLLED] = tasks, began
+def begin(code: Function) -> Word:
+    """The job for all the launches of a call, which holds the GIL now and again after `finish`."""
+    # Workers read it, so it is padded to keep it apart from the rest of the caller's stack.
+    job = code.stack(JOB_WORDS + LINE // 4) + LINE
     job[Job.LOCK] = job[Job.THREAD_STATE] = 0
-    cost, clock = code.variable(descriptor[Descriptor.COST]), code.variable(began)
+    job[Job.POLLED] = now(code)
+    return job
+
+
+def finish(code: Function, job: Word) -> None:
+    with code.when(job[Job.THREAD_STATE]):
+        code.call("PyEval_RestoreThread", job[Job.THREAD_STATE])
+
+
+def launch(code: Function, memory: Word, job: Word, tasks: Word, began: Word) -> None:
+    """Runs the tasks of a job whose RUN and ARGUMENTS are set. `memory` keeps the cost of one."""
+    job[Job.LIMIT], last = tasks, memory[0]
+    cost, clock = code.variable(code.select(last, last, _UNKNOWN_COST)), code.variable(began)
     done, busy = code.variable(0), code.variable(0)
     # An eighth goes first, in case the tasks cost far more than they did last time.
     size = code.variable((tasks >> 3) + 1)
     with code.loop():
         remaining = tasks - done
         work = remaining.scaled(cost, COST_SCALE)
-        with code.when(work > 2 * _SHARE):
-            with code.when(work > _LONG):
-                code.call("_release_gil", job)
+        with code.when(work > 2 * SHARE):
+            with code.when(work > LONG):
+                code.call("release_gil", job)
             spent = code.call("_spread", job, done, remaining, work)
             busy.set(busy + spent)
             with code.when(spent):
@@ -107,17 +120,16 @@ def launch(code: Function, descriptor: Word, job: Word, tasks: Word) -> None:
         cost.set(elapsed.scaled(COST_SCALE, size))
         size.set(size.min(1 << 56) * 16)
         clock.set(ended)
-        with code.when(ended - job[Job.POLLED] > _LONG):
-            code.call("_attend", job, ended)
+        with code.when(ended - job[Job.POLLED] > LONG):
+            code.call("attend", job, ended)
             code.leave_if(job[Job.LIMIT] < tasks)
-    with code.when(job[Job.THREAD_STATE]):
-        code.call("PyEval_RestoreThread", job[Job.THREAD_STATE])
     with code.when(job[Job.LIMIT].equals(tasks)):
-        descriptor[Descriptor.COST] = busy.scaled(COST_SCALE, tasks)
+        memory[0] = busy.scaled(COST_SCALE, tasks).max(1)
 
 
 def _attempt(code: Function, job: Word, first: Word, last: Word) -> None:
-    status = code.stack(STATUS_WORDS)
+    status = code.stack(SCRATCH + 1)
+    status[SCRATCH] = code.address("scratch")
     for at in range(STATUS_WORDS):
         status[at] = 0
     job[Job.RUN].invoke(status, job[Job.ARGUMENTS], first, last)
@@ -134,19 +146,20 @@ def _fail(code: Function, job: Word, first: Word, status: Word) -> None:
     job.release(Job.LOCK, 0)
 
 
-def _attend(code: Function, job: Word, time: Word) -> None:
+def attend(code: Function, job: Word, time: Word) -> None:
     """What the caller owes Python between the ranges of a launch that has run long."""
-    code.call("_release_gil", job)
+    code.call("release_gil", job)
     is_main = code.call("pthread_self").equals(code.address("pool")[Pool.MAIN_THREAD])
     with code.when(is_main & (time - job[Job.POLLED] > _POLL)):
         job[Job.POLLED] = time
         code.call("PyEval_RestoreThread", job[Job.THREAD_STATE])
-        with code.when(code.call("PyErr_CheckSignals") << 32):
+        # A handler may call a kernel, which must not get the scratch that this call is using.
+        with arenas.set_aside(code), code.when(code.call("PyErr_CheckSignals") << 32):
             job.update(Job.LIMIT, "min", INTERRUPTED)
         job[Job.THREAD_STATE] = code.call("PyEval_SaveThread")
 
 
-def _release_gil(code: Function, job: Word) -> None:
+def release_gil(code: Function, job: Word) -> None:
     with code.when(job[Job.THREAD_STATE].equals(0)):
         job[Job.THREAD_STATE] = code.call("PyEval_SaveThread")
 
@@ -167,7 +180,7 @@ def _spread(code: Function, job: Word, first: Word, tasks: Word, work: Word) -> 
     # Powers of two, so that noise in the estimate seldom moves a share to another thread.
     doubled = code.variable(2)
     with code.loop():
-        code.leave_if((doubled >= most) | (doubled * 2 * _SHARE > work))
+        code.leave_if((doubled >= most) | (doubled * 2 * SHARE > work))
         doubled.set(doubled * 2)
     threads = doubled.min(most)
     share = tasks // threads
@@ -201,7 +214,7 @@ def _dismiss(code: Function, job: Word, slot: Word) -> None:
     with code.when(slot.acquire(_Slot.STATE).equals(_State.OFFERED)):
         slot.swap_if(_Slot.STATE, _State.OFFERED, _State.IDLE)
     with code.when(code.call("_spin", slot, _State.WORKING, _State.AWAITED)):
-        code.call("_release_gil", job)
+        code.call("release_gil", job)
         sleep_while(code, slot, _State.AWAITED)
 
 
@@ -221,8 +234,8 @@ def _work(code: Function, job: Word, slots: Word, own: Word) -> None:
                 fitting = taken.scaled(_RANGE, (ended - clock).max(1)) + 1
                 size.set(fitting.min(size * 4).min(job[Job.LARGEST_RANGE]))
                 clock.set(ended)
-                with code.when(own.equals(0)), code.when(ended - job[Job.POLLED] > _LONG):
-                    code.call("_attend", job, ended)
+                with code.when(own.equals(0)), code.when(ended - job[Job.POLLED] > LONG):
+                    code.call("attend", job, ended)
         code.leave_if(turn.equals(own) & slot[_Slot.BRIEF] & (clock - began < _BRIEF))
     code.give((clock - began).max(0))
 
@@ -253,3 +266,4 @@ def worker(code: Function, own: Word) -> None:
             slot[_Slot.BUSY] = code.call("_work", slot[_Slot.JOB], slots, own)
             with code.when(slot.update(_Slot.STATE, "xchg", _State.IDLE).equals(_State.AWAITED)):
                 wake(code, slot)
+            code.call("trim_arenas")

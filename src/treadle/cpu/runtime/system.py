@@ -5,6 +5,7 @@ from __future__ import annotations
 from treadle.cpu.runtime.native import Function, Word
 
 _CLOCK_MONOTONIC = 1
+_MADV_HUGEPAGE, _HUGE_PAGE = 14, 2 << 20
 _FUTEX = {"x86_64": 202, "aarch64": 98}
 _FUTEX_WAIT_PRIVATE, _FUTEX_WAKE_PRIVATE = 128, 129
 
@@ -42,3 +43,9 @@ def sleep_while(code: Function, address: Word, value: int) -> None:
 
 def wake(code: Function, address: Word) -> None:
     code.call("syscall", _FUTEX[code.unit.architecture], address, _FUTEX_WAKE_PRIVATE, 1, 0)
+
+
+def prefer_huge_pages(code: Function, start: Word, length: Word) -> None:
+    """`start` is on a page boundary."""
+    with code.when(length >= 2 * _HUGE_PAGE):
+        code.call("madvise", start, length, _MADV_HUGEPAGE)

@@ -16,7 +16,8 @@ from treadle.support.errors import Error
 
 _MOST_THREADS = 1024
 _STACK_BYTES = 16 << 20
-_SYMBOLS = ("method", "pool", "worker")
+_SYMBOLS = ("method", "dispatcher", "pool", "worker", "foreign", "open_arenas", "forget_arenas")
+_PROCEDURE = ctypes.PYFUNCTYPE(ctypes.c_int)
 
 _lock = threading.RLock()
 _library: Library | None = None
@@ -49,15 +50,18 @@ def runtime() -> Library:
     global _library
     with _lock:
         if _library is None:
-            _library = Library(cached("runtime", host_target(), _compile), _SYMBOLS)
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(_library))
+            library = Library(cached("runtime", host_target(), _compile), _SYMBOLS)
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+            if _PROCEDURE(library["open_arenas"])():
+                raise Error("error: the process has no thread-local storage left for Treadle")
+            _library = library
         if not _pool(_library)[Pool.THREADS]:
             _start(_library, thread_count())
         return _library
 
 
 def _compile() -> bytes:
-    from treadle.cpu.runtime.boundary import runtime_text
+    from treadle.cpu.runtime.assembly import runtime_text
 
     target = host_target()
     return compile_object(runtime_text(target.architecture), target, _SYMBOLS, quick=True)
@@ -97,6 +101,7 @@ def _forget_workers() -> None:
     _lock = threading.RLock()
     if _library is not None:
         _pool(_library)[:] = [0] * len(Pool)
+        _PROCEDURE(_library["forget_arenas"])()
 
 
 os.register_at_fork(after_in_child=_forget_workers)

@@ -1,0 +1,140 @@
+"""A kernel with its target and constexprs chosen: what `treadle.compile` gives."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+from treadle.codegen.target import Target
+from treadle.cpu.runtime.layout import Mode
+from treadle.intent.interface.binding import Bound, Signature
+from treadle.intent.interface.stages import Stages, Translation, cpu_target
+from treadle.loom.arguments import is_tensor, mark_written
+from treadle.support.errors import Error
+
+
+class Runner(Protocol):
+    def builtin(self, mode: Mode, otherwise: Callable[..., Any]) -> Callable[..., Any]:
+        """The quickest function that does what `otherwise` does."""
+
+    def ready(self, bound: Bound) -> None:
+        """Compiles what the call needs."""
+
+    def execute(self, bound: Bound) -> None: ...
+
+
+class _Interpreter(NamedTuple):
+    kernel: Translation
+
+    def builtin(self, mode: Mode, otherwise: Callable[..., Any]) -> Callable[..., Any]:
+        return otherwise
+
+    def ready(self, bound: Bound) -> None:
+        """There is nothing to compile."""
+
+    def execute(self, bound: Bound) -> None:
+        from treadle.intent.reference import run
+
+        run(self.kernel.op, bound.dimensions, bound.arguments)
+
+
+class Prepared(NamedTuple):
+    """A call that is checked and compiled. `result` gives the outputs that each `launch` writes."""
+
+    launch: Callable[[], None]
+    result: Callable[[], Any]
+
+
+class Compiled:
+    """Takes every parameter in a call, and all but the outputs in `run` and `prepare`."""
+
+    # As slots, these can be the native boundary itself, with no Python frame before it.
+    __slots__ = ("__call__", "__dict__", "__weakref__", "run")
+
+    def __init__(
+        self,
+        kernel: Translation,
+        defaults: Mapping[str, Any],
+        target: str,
+        tune: bool = False,
+        tuning: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.target = target
+        self.signature = Signature(kernel.name, kernel.op, defaults)
+        self.runner: Runner = _Interpreter(kernel)
+        if target != "reference":
+            self.runner = self._launcher(cpu_target(target), tune, tuning)
+        elif tune or tuning is not None:
+            raise Error("error: the reference target has nothing to tune")
+        self.__call__: Callable[..., None] = self.runner.builtin(Mode.CALL, self._call)
+        self.run: Callable[..., Any] = self.runner.builtin(Mode.RUN, self._run)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.kernel.name} for {self.target}>"
+
+    @property
+    def ir(self) -> str:
+        """The text of the KIR."""
+        return self.kernel.text
+
+    @property
+    def source(self) -> str:
+        """The LLVM text for row-major arrays that do not overlap, or the KIR for `reference`."""
+        if self.target == "reference":
+            return self.ir
+        return Stages(self.kernel, cpu_target(self.target)).source
+
+    def prepare(self, /, *inputs: Any, outputs: Any = None, **named: Any) -> Prepared:
+        signature = self.signature
+        if outputs is not None and not isinstance(outputs, tuple | list):
+            outputs = (outputs,)
+        values = signature.complete(signature.arrange(inputs, named, ".prepare"), outputs)
+        bound = signature.bind(values)
+        self.runner.ready(bound)
+        # A tensor's memory can move, so each launch looks at it again.
+        held = [v if is_tensor(v) else a for v, a in zip(values, bound.arguments, strict=True)]
+        return Prepared(partial(self.__call__, *held), partial(signature.results, values))
+
+    def as_torch_op(self, name: str, backward: Callable[..., Any] | None = None) -> Any:
+        """Registers `run` as the PyTorch operator `namespace::name`, and gives it."""
+        from treadle.intent.interface.torch_op import register
+
+        return register(name, self.signature, self.run, backward)
+
+    def _launcher(self, target: Target, tune: bool, tuning: Any) -> Runner:
+        from treadle.cpu.runtime.loader import require_runnable
+        from treadle.intent.interface.code import Code
+        from treadle.intent.interface.launcher import Launcher
+
+        require_runnable(target)
+        kernel, signature = self.kernel, self.signature
+        if not tune and tuning is None:
+            return Launcher(signature, lambda variant, _: (Code(kernel, variant, target, {}), None))
+        from treadle.intent.interface.tuning import Tuner
+
+        self.tuner = Tuner(kernel, signature, target, tune, tuning)
+        return Launcher(signature, self.tuner.supply)
+
+    def _call(self, /, *values: Any, **named: Any) -> None:
+        if named or len(values) != len(self.signature.parameters):
+            self.__call__(*self.signature.arrange(values, named))
+        else:
+            self._execute(values)
+
+    def _run(self, /, *inputs: Any, **named: Any) -> Any:
+        if named or len(inputs) != len(self.signature.inputs):
+            return self.run(*self.signature.arrange(inputs, named, ".run"))
+        values = self.signature.complete(inputs)
+        self._execute(values)
+        return self.signature.results(values)
+
+    def _execute(self, values: Sequence[Any]) -> None:
+        bound = self.signature.bind(values)
+        self.runner.ready(bound)
+        for parameter, value in zip(self.signature.parameters, values, strict=True):
+            if parameter.access in ("out", "inout"):
+                mark_written(value)
+        self.runner.execute(bound)

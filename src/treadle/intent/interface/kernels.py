@@ -1,0 +1,118 @@
+"""`treadle.kernel`, `treadle.compile` and `treadle.generate`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from functools import update_wrapper
+from inspect import signature
+from typing import TYPE_CHECKING, Any
+
+from treadle.intent.frontend import Definition, translate
+from treadle.intent.interface.stages import Stages, Translation, cpu_target
+from treadle.support.errors import Error
+
+if TYPE_CHECKING:
+    from treadle.intent.interface.compiled import Compiled, Prepared
+
+
+class Kernel:
+    """A decorated function. Calling it compiles it for this CPU; constexprs go by keyword."""
+
+    # As slots, these can be the native boundary itself, with no Python frame before it.
+    __slots__ = ("__call__", "__dict__", "__weakref__", "run")
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.definition = Definition(function)
+        update_wrapper(self, function)
+        declared = signature(function).parameters.values()
+        self._defaults = {
+            item.name: item.default for item in declared if item.default is not item.empty
+        }
+        self._constexprs = frozenset(self.definition.constexprs)
+        self._direct: dict[str, Compiled] = {}
+        self.__call__: Callable[..., None] = self._call
+        self.run: Callable[..., Any] = self._run
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.definition.name}>"
+
+    def __reduce__(self) -> str:
+        """Pickles by name and copies as itself, like a function."""
+        return str(vars(self)["__qualname__"])
+
+    @property
+    def ir(self) -> str:
+        return self.translation(None).text
+
+    @property
+    def source(self) -> str:
+        return generate(self).source
+
+    def prepare(self, /, *inputs: Any, **named: Any) -> Prepared:
+        return self._chosen(named).prepare(*inputs, **named)
+
+    def as_torch_op(self, name: str, backward: Callable[..., Any] | None = None) -> Any:
+        return self._chosen({}).as_torch_op(name, backward)
+
+    def translation(self, constexprs: Mapping[str, Any] | None) -> Translation:
+        if not isinstance(constexprs, Mapping | None):
+            raise Error("error: constexprs must map names to values, as in {'CAUSAL': True}")
+        return Translation(self.definition.name, translate(self.definition, constexprs or {}))
+
+    def _call(self, /, *values: Any, **named: Any) -> None:
+        self._chosen(named).__call__(*values, **named)
+
+    def _run(self, /, *inputs: Any, **named: Any) -> Any:
+        return self._chosen(named).run(*inputs, **named)
+
+    def _chosen(self, named: dict[str, Any]) -> Compiled:
+        """The kernel for the constexprs among a call's keywords, which it takes out of them."""
+        constexprs = {name: named.pop(name) for name in self._constexprs if name in named}
+        key = repr(constexprs)  # Unlike `==`, it tells 0.0 from -0.0 and 1 from True.
+        if key not in self._direct:
+            from treadle.cpu.runtime.layout import Mode
+
+            compiled = self._direct[key] = compile(self, constexprs=constexprs)
+            if not constexprs:
+                self.__call__ = compiled.runner.builtin(Mode.CALL, self._call)
+                self.run = compiled.runner.builtin(Mode.RUN, self._run)
+        return self._direct[key]
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    """Makes a function a kernel. Its body is read, and never run by Python."""
+    return Kernel(function)
+
+
+def compile(
+    kernel: Kernel,
+    *,
+    target: str = "cpu",
+    constexprs: Mapping[str, Any] | None = None,
+    tune: bool = False,
+    tuning: str | os.PathLike[str] | None = None,
+) -> Compiled:
+    """Checks a kernel now, and compiles it for each layout of arguments when that is first used.
+
+    `target` is `cpu`, a level such as `cpu:x86-64-v3`, or `reference`. `tune` times a few
+    configurations for each new size class, and `tuning` is a file of earlier winners.
+    """
+    from treadle.intent.interface.compiled import Compiled
+
+    return Compiled(_kernel(kernel).translation(constexprs), kernel._defaults, target, tune, tuning)
+
+
+def generate(
+    kernel: Kernel, *, target: str = "cpu", constexprs: Mapping[str, Any] | None = None
+) -> Stages:
+    """The code for row-major arrays that do not overlap. The target need not be this machine."""
+    chosen = cpu_target(target)
+    return Stages(_kernel(kernel).translation(constexprs), chosen)
+
+
+def _kernel(value: object) -> Kernel:
+    if not isinstance(value, Kernel):
+        found = type(value).__name__
+        raise Error(f"error: expected a function decorated with @treadle.kernel, but got a {found}")
+    return value
