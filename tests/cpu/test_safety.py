@@ -78,7 +78,7 @@ def test_accesses_reach_the_last_byte_and_no_further(build, pattern, type):
     )
     for n in (1, 7, 32, 33, 64):
         at = POSITIONS[pattern](np.arange(n), n)
-        x, y = (fenced(at.max() + 1, DTYPES[type]) for _ in range(2))
+        x, y = (fenced(int(at.max()) + 1, DTYPES[type]) for _ in range(2))
         x[:] = np.arange(len(x)) % 100 + 1
         copy(n, 0, x, y)
         expected = np.zeros_like(y)
