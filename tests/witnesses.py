@@ -12,11 +12,6 @@ from pathlib import Path
 import pytest
 from platformdirs import user_cache_path
 
-_WHEEL = "hrx-solutions==0.3.0"
-_PLATFORM = "manylinux_2_28_x86_64"
-_SHA256 = "20cf02ee24c71695143bf313f9ff1339758cdf9b1825c400d322252877b7e216"
-_FOLDER = "hrx_solutions/loom-pipeline/llm"
-
 
 def require(condition, what):
     """Skip the test if a witness is missing, or fail it in CI."""
@@ -26,25 +21,33 @@ def require(condition, what):
 
 def published_library():
     """The folder of the 56 .loom files in the hrx-solutions 0.3.0 wheel."""
-    folder = user_cache_path("treadle-witnesses") / f"hrx-solutions-{_SHA256[:12]}"
-    if not folder.is_dir():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            with zipfile.ZipFile(_download(Path(scratch))) as wheel:
-                wheel.extractall(scratch, [n for n in wheel.namelist() if n.startswith(_FOLDER)])
+    digest = "20cf02ee24c71695143bf313f9ff1339758cdf9b1825c400d322252877b7e216"
+    member = "hrx_solutions/loom-pipeline/llm"
+    return from_wheel("hrx-solutions==0.3.0", "manylinux_2_28_x86_64", digest, member)
+
+
+def from_wheel(requirement, platform, digest, member):
+    """A file or folder of a wheel with this SHA-256, downloaded once."""
+    kept = user_cache_path("treadle-witnesses") / f"{requirement.partition('=')[0]}-{digest[:12]}"
+    if not kept.exists():
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=kept.parent) as scratch:
+            download = _download(requirement, platform, Path(scratch))
+            assert hashlib.sha256(download.read_bytes()).hexdigest() == digest
+            with zipfile.ZipFile(download) as wheel:
+                wheel.extractall(scratch, [n for n in wheel.namelist() if n.startswith(member)])
             with suppress(OSError):  # Another process got there first.
-                Path(scratch, _FOLDER).rename(folder)
-    return folder
+                Path(scratch, member).rename(kept)
+    return kept
 
 
-def _download(folder):
-    options = ["--no-deps", "--only-binary=:all:", f"--platform={_PLATFORM}", f"--dest={folder}"]
+def _download(requirement, platform, folder):
+    options = ["--no-deps", "--only-binary=:all:", f"--platform={platform}", f"--dest={folder}"]
     pip = subprocess.run(
-        [sys.executable, "-m", "pip", "download", "--quiet", *options, _WHEEL],
+        [sys.executable, "-m", "pip", "download", "--quiet", *options, requirement],
         capture_output=True,
         text=True,
     )
-    require(pip.returncode == 0, f"the wheel {_WHEEL}: {pip.stderr.strip()}")
+    require(pip.returncode == 0, f"the wheel {requirement}: {pip.stderr.strip()}")
     (wheel,) = folder.glob("*.whl")
-    assert hashlib.sha256(wheel.read_bytes()).hexdigest() == _SHA256
     return wheel

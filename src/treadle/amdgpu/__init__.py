@@ -1,0 +1,1 @@
+"""AMD GPUs: instructions, code objects, the compiler back end, the emulator and HIP."""
