@@ -221,8 +221,21 @@ def test_no_workgroups_run_nothing():
     assert x[0] == 0
 
 
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("%f = vector.fragment<lhs> %v shape [%c16, %c8] : vector<16xf16>", "with 8 columns"),
+        ("%r = kernel.cluster.id<x> : index", "kernel.cluster.id"),
+        ("%e = encoding.define #ggml.q4_k : encoding<schema>", "#ggml.q4_k"),
+    ],
+)
+def test_what_cannot_run_is_named(body, words):
+    with pytest.raises(Unsupported, match=words):
+        interpret(f"%v = vector.constant 0.0 : vector<16xf16>\n{body}", size=32)
+
+
 def test_a_wait_that_cannot_end_is_reported():
-    with pytest.raises(Unsupported, match="scf.while never ends"):
+    with pytest.raises(Unsupported, match="while never ends"):
         interpret(
             """scf.while {
               %flag = view.atomic.load %x[0] {ordering = acquire, scope = device} : $x -> i32

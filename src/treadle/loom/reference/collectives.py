@@ -234,11 +234,11 @@ def _scan(op: Op, frame: Frame) -> Array:
     teams, scalar = _gather(op, frame), element_of(op.result.type)
     order = slice(None, None, -1 if op.get("direction") == "reverse" else 1)
     seated = teams.spread(frame[op["value"]], neutral_of(op["kind"], scalar))
-    totals = _prefixes(function_of(op["kind"], scalar), _clusters(op, seated)[:, :, :, order])
+    members = _clusters(op, seated)[:, :, :, order]
     if op.get("mode") == "exclusive":
-        active = _clusters(op, teams.active())[:, :, :, order]
-        follows = np.cumsum(active, axis=3) > active
-        totals = np.where(follows, np.roll(totals, 1, axis=3), identity_of(op["kind"], scalar))
+        members = np.roll(members, 1, axis=3)
+        members[:, :, :, 0] = identity_of(op["kind"], scalar)
+    totals = _prefixes(function_of(op["kind"], scalar), members)
     return teams.collect(totals[:, :, :, order])
 
 

@@ -59,6 +59,21 @@ def _assume_layout(op: Op, frame: Frame) -> Array:
     return layout
 
 
+@plans("encoding.assume.spec")
+def _assume_spec(op: Op, _: Kernel) -> Step:
+    strides = _strides_of(op, op["spec"])
+
+    def step(frame: Frame) -> Array:
+        layout: Array = frame[op["enc"]]
+        if (wrong := layout != _layout(frame, strides)).any():
+            raise frame.fault(
+                FALSE_ASSUME, op, wrong, f"false assume: {op['enc']} is another layout"
+            )
+        return layout
+
+    return step
+
+
 @plans("buffer.view")
 def _view(op: Op, _: Kernel) -> Step:
     type: Shaped = op.result.type
