@@ -21,6 +21,7 @@ test: bytecode
 	$(BIN)/pytest -q -n auto
 
 conformance: bytecode
+	$(BIN)/python -m pip install --quiet --editable '.[conformance]'
 	$(BIN)/pytest -q -n auto -m conformance
 
 lint: $(READY)
