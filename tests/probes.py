@@ -8,7 +8,8 @@ from unittest import mock
 import numpy as np
 
 from treadle.cpu.program import Program, Site
-from treadle.cpu.runtime import entries, load
+from treadle.cpu.runtime import entries
+from treadle.cpu.runtime.loader import load
 from treadle.ir.core import Module
 from treadle.loom.arguments import Parameter
 from treadle.loom.types import INDEX

@@ -8,7 +8,7 @@ from typing import Any
 
 from treadle.codegen.target import host_target
 from treadle.cpu.lower import Size, constant_size, lower, spans_of
-from treadle.cpu.runtime import load
+from treadle.cpu.runtime.loader import load
 from treadle.loom.kernel import Kernel
 from treadle.loom.text import op_to_text
 

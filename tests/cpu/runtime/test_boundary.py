@@ -10,8 +10,9 @@ from probes import in_process, launch, load_text, tasks_kernel
 
 from treadle.codegen.jit import compile_object
 from treadle.codegen.target import host_target, target_named
-from treadle.cpu.runtime import load, loader
+from treadle.cpu.runtime import loader
 from treadle.cpu.runtime.assembly import runtime_text
+from treadle.cpu.runtime.loader import load
 from treadle.loom.arguments import Parameter
 from treadle.loom.types import F32, I1, I8, I32, I64, INDEX, OFFSET
 from treadle.support.errors import Error
@@ -122,7 +123,7 @@ def test_a_cache_hit_builds_nothing_and_imports_no_emitter(monkeypatch):
     script = f"""
 for name in [name for name in sys.modules if name.startswith("treadle")]:
     del sys.modules[name]
-from treadle.cpu.runtime import load
+from treadle.cpu.runtime.loader import load
 print(launch(load({loading.call_args.args[0]!r}, None, []), [0])[0])
 print("treadle.codegen.emit" in sys.modules)
 """

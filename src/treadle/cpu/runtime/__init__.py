@@ -1,5 +1,1 @@
-"""Runs programs: the compiled call boundary, and the thread pool behind it."""
-
-from treadle.cpu.runtime.loader import load
-
-__all__ = ["load"]
+"""Runs compiled code: the native call boundaries, and the thread pool behind them."""
