@@ -154,7 +154,7 @@ def syntax(format):
     format = format.replace("$split_arguments", "$arguments launch$arguments")
     format = format.replace("(?", "⟦").replace("?)", "⟧")
     format = re.sub(r"\$flags\((.*?)\)", r"\1", format)
-    format = re.sub(r"(?<=\w)(?=\$)", " ", format)
+    format = re.sub(r"^(?=\$)|(?<=[\w\]>⟧])(?=\$)", " ", format)
     format = re.sub(r"\$(\w+)\b(?!:)(\(.*?\))?", lambda match: match[1].upper(), format)
     return re.sub(r"(?<=[A-Z])(?=RETURNS)", " ", format).replace("$", "")
 

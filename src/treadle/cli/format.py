@@ -74,9 +74,9 @@ def _process(path: str, args: argparse.Namespace, as_json: bool) -> dict[str, ob
     """Do what the flags ask to one file, and say what became of it."""
     record: dict[str, object] = {"path": path, "state": "invalid"}
     try:
-        if path.endswith(".loombc"):
+        source = None if path.endswith(".loombc") else read_source(path)
+        if source is None or source.text.startswith("LOOM"):
             raise Error(f"{path}: error: {_NO_BYTECODE}")
-        source = read_source(path)
         module = parse(source)
         verify(module)
         text = to_text(module)
@@ -107,7 +107,8 @@ def _difference(source: Source, canonical: str, path: str) -> SourceError | None
             return None
         at, wanted = 0, "LF line ends and no byte order mark"
     else:
-        at = len(os.path.commonprefix([text, canonical]))
+        pairs = enumerate(zip(text, canonical, strict=False))
+        at = next((at for at, (old, new) in pairs if old != new), min(len(text), len(canonical)))
         line = canonical[canonical.rfind("\n", 0, at) + 1 :].partition("\n")[0]
         if at == len(canonical):
             wanted = "the file to end here"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from treadle.ir.core import Block, Op, Region, Value
-from treadle.ir.lexer import alternatives, is_word, suggestion
+from treadle.ir.lexer import alternatives, counted, is_word, suggestion
 
 if TYPE_CHECKING:
     from treadle.ir.parser import Parser
@@ -94,14 +94,21 @@ class Text(Element):
 
 
 class Group(Element):
-    """Elements in a row. `steps` parse them, and `pieces` print them."""
+    """Elements in a row. `steps` parse them; `pieces`, each after its text, and `ending` print."""
 
     defaults: dict[str, Any]
 
     def __init__(self, elements: Sequence[Element]) -> None:
         self.elements = [part for part in elements if not isinstance(part, Text) or part.tokens]
         self.steps = [part.parse for part in self.elements]
-        self.pieces = [part.text if isinstance(part, Text) else part.print for part in elements]
+        self.pieces: list[tuple[str, Callable[[Any, Op], str]]] = []
+        self.ending = ""
+        for part in elements:
+            if isinstance(part, Text):
+                self.ending += part.text
+            else:
+                self.pieces.append((self.ending, part.print))
+                self.ending = ""
         self.fields = frozenset().union(*(part.fields for part in elements))
         self.required = frozenset().union(*(part.required for part in elements))
         self.defaults = {key: value for part in elements for key, value in part.defaults.items()}
@@ -128,9 +135,7 @@ class Optional(Group):
     def print(self, printer: Printer, op: Op) -> str:
         if not self.present(op):
             return ""
-        return "".join(
-            [part if isinstance(part, str) else part(printer, op) for part in self.pieces]
-        )
+        return "".join([text + piece(printer, op) for text, piece in self.pieces]) + self.ending
 
 
 class Operand(Element):
@@ -195,7 +200,9 @@ class ListTypes(OperandType):
         values, start = op[self.name], parser.at
         written = _list(parser, lambda: (parser.at, parser.type()))
         if len(written) != len(values):
-            message = f"found {len(written)} types, wanted {len(values)}: one for each value"
+            message = (
+                f"found {counted(len(written), 'type')}, wanted {len(values)}: one for each value"
+            )
             raise parser.error("PARSE/010", message, start)
         for value, (at, type) in zip(values, written, strict=True):
             if type != value.type:
@@ -207,7 +214,10 @@ class ListTypes(OperandType):
 
 class ResultType(Element):
     def parse(self, parser: Parser, op: Op) -> None:
-        parser.set_types(op, (parser.type(),))
+        if len(op.results) == 1:
+            op.results[0].type = parser.type()
+        else:
+            parser.set_types(op, (parser.type(),))
 
     def print(self, printer: Printer, op: Op) -> str:
         return printer.type(op.results[0].type)

@@ -8,6 +8,7 @@ file, and a character that fits no class is a token by itself, which no grammar 
 from __future__ import annotations
 
 import re
+from bisect import bisect
 from collections.abc import Callable, Iterable
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
@@ -28,7 +29,8 @@ def token_pattern(special: str = "(?!)") -> re.Pattern[str]:
     return re.compile(
         rf"({_GAP})(%{NAME}|[{re.escape(_PUNCTUATION)}]|->|{special}"
         r"|-?[0-9][\w.]*+(?:(?<=[eEpP])[+-][0-9]+)?"
-        rf'|[-@^#\w$]{_DOTTED}|"(?:[^"\\\n]++|\\.)*+"|.|\Z)'
+        rf'|[-@^#\w$]{_DOTTED}|"(?:[^"\\\n]++|\\.)*+"|.|\Z)',
+        re.ASCII,
     )
 
 
@@ -39,6 +41,9 @@ class Trivia(NamedTuple):
     comments: tuple[str, ...]
 
 
+_BLANK = Trivia(True, ())
+
+
 def comment_lines(gap: str) -> list[str]:
     """The comments of a gap, each in canonical form."""
     texts = [line.lstrip(" \t\r")[2:] for line in gap.split("\n") if "/" in line]
@@ -47,7 +52,8 @@ def comment_lines(gap: str) -> list[str]:
 
 
 def is_word(token: str) -> bool:
-    return token[:1].isalpha() or token[:1] in ("_", "$")
+    starts = token[:1].isalpha() or token[:1] in ("_", "$")
+    return starts and token.isascii() and "<" not in token
 
 
 def suggestion(found: str, known: Iterable[str]) -> str:
@@ -56,6 +62,10 @@ def suggestion(found: str, known: Iterable[str]) -> str:
 
     nearest = get_close_matches(found[:100], list(known), 1, 0.7)
     return f"; did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number} {noun if number == 1 else plural or f'{noun}s'}"
 
 
 def alternatives(words: Iterable[str]) -> str:
@@ -73,7 +83,8 @@ class Cursor:
         self.tokens: list[str] = [*parts[2::3], "", "", ""]  # Room to look ahead.
         self.ends = list(accumulate(map(len, parts)))[2::3]
         self.at = 0
-        self._commented = iter([at for at, gap in enumerate(self.gaps) if "/" in gap])
+        slashes = {bisect(self.ends, match.start()) for match in re.finditer("//", source.text)}
+        self._commented = (at for at in sorted(slashes) if "/" in self.gaps[at])
         self.next_comment = next(self._commented, len(self.tokens))
 
     def peek(self, ahead: int = 0) -> str:
@@ -134,7 +145,7 @@ class Cursor:
         """Take what stands above the next token."""
         gap = self.gaps[self.at]
         if self.next_comment > self.at:
-            return Trivia(True, ()) if gap.count("\n") > 1 else None
+            return _BLANK if gap.count("\n") > 1 else None
         return Trivia(gap.partition("/")[0].count("\n") > 1, self.comments(self.at))
 
     def span(self, first: int, last: int | None = None) -> Span:
@@ -154,7 +165,9 @@ class Cursor:
         found = f"'{token}'" if len(token) <= 60 else f"'{token[:60]}...'"
         if token == '"':
             code, found = "PARSE/005", "a string that does not end on its line"
-        elif len(token) == 1 and not (token in _PUNCTUATION or token.isalnum() or is_word(token)):
+        elif token in ("%", "@", "^", "#"):
+            code, found = "PARSE/024", f"{found} with no name after it"
+        elif len(token) == 1 and not (is_word(token) or token in _PUNCTUATION + "0123456789"):
             code = "PARSE/025"
             found = f"the character {found}" if token.isprintable() else "the character"
             found += "" if " " < token <= "~" else f" U+{ord(token):04X}"

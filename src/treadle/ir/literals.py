@@ -41,7 +41,7 @@ def read_number(text: str) -> int | float | None:
     """The number that a token spells, or None if it spells none that fits 64 bits."""
     digits = text.removeprefix("-")
     try:
-        if digits.isdigit() and digits.isascii():
+        if digits.isdecimal() and digits.isascii():
             integer = int(text)
         elif re.fullmatch(_FLOAT, text):
             return _spelled(float(text), text)

@@ -7,18 +7,18 @@ names. Every comment ends up in the trivia of an op, a block or the module.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from treadle.ir.core import Block, Module, Op, Region, Type, Value
 from treadle.ir.formats import Notation
-from treadle.ir.lexer import Cursor, Trivia, comment_lines, is_word, suggestion
+from treadle.ir.lexer import Cursor, Trivia, comment_lines, counted, is_word, suggestion
 from treadle.ir.literals import Symbol, read_number, read_string
 from treadle.ir.table import OpKind, Table
 from treadle.support.errors import SourceError
 from treadle.support.source import Source, Span
 
-NESTING_LIMIT = 100
+NESTING_LIMIT = 64
 
 
 class Margins(NamedTuple):
@@ -33,6 +33,7 @@ class Parser(Cursor):
     table: ClassVar[Table]
     notation: ClassVar[Notation]
     pattern: ClassVar[re.Pattern[str]]
+    families: ClassVar[Collection[str]] = ()  # What may follow a `#` without being an alias.
 
     def __init__(self, source: Source) -> None:
         super().__init__(source, self.pattern)
@@ -69,12 +70,16 @@ class Parser(Cursor):
         tokens = self.tokens
         trivia = self.trivia()
         self.first = first = self.at
-        names = []
-        if tokens[first][:1] == "%":
-            names.append(self.value_name())
-            while self.accept(","):
-                names.append(self.value_name())
-            self.expect("=")
+        named = []
+        token = tokens[first]
+        if token[:1] == "%":
+            if tokens[first + 1] == "=" and len(token) > 1:  # Most ops.
+                named.append(Value(UNTYPED, token[1:]))
+                self.at += 2
+            else:
+                while not named or self.accept(","):
+                    named.append(Value(UNTYPED, self.value_name()))
+                self.expect("=")
         kind = self.table.get(tokens[self.at])
         if kind is None or kind.format is None:
             kind = self.kind()
@@ -82,7 +87,9 @@ class Parser(Cursor):
         format = self.notation[kind]
         op = Op(kind, (), (), format.defaults.copy())
         op.trivia = trivia
-        named = op.results = [Value(UNTYPED, name, op) for name in names]
+        op.results = named
+        for value in named:
+            value.op = op
         for step in format.steps:
             step(self, op)
         if self.signature is not None:
@@ -102,9 +109,8 @@ class Parser(Cursor):
             self._skip_location()
         if self.next_comment < self.at:
             self._hoist_comments(op)
-        op.span = Span(
-            self.source, self.ends[first] - len(self.tokens[first]), self.ends[self.at - 1]
-        )
+        start = self.ends[first] - len(self.tokens[first])
+        op.span = tuple.__new__(Span, (self.source, start, self.ends[self.at - 1]))
 
     def kind(self) -> OpKind:
         """The row that the next token names, which may be in a dialect not yet loaded."""
@@ -122,7 +128,7 @@ class Parser(Cursor):
 
     def set_types(self, op: Op, types: Sequence[Type]) -> None:
         if len(types) != len(op.results):
-            gives = f"{len(types)} result{'s' * (len(types) != 1)}"
+            gives = counted(len(types), "result")
             message = f"{op.name} gives {gives} here, but the text names {len(op.results)}"
             raise self.error("PARSE/009", message, self.first)
         for result, type in zip(op.results, types):  # noqa: B905 - the lengths were just compared
@@ -131,8 +137,6 @@ class Parser(Cursor):
     # Values and scopes
 
     def value_name(self) -> str:
-        if not self.tokens[self.at].isascii():
-            raise self.unexpected("a name of ASCII letters, digits, '_', '$' and '-'", "PARSE/024")
         return self.named("%", "a value such as %name")
 
     def value(self) -> Value:
@@ -394,8 +398,8 @@ class Parser(Cursor):
     def _alias(self) -> None:
         at = self.at
         name = self.named("#", "an alias")
-        if name in self.aliases:
-            raise self.error("PARSE/014", f"the alias #{name} is already defined", at)
+        if name in self.aliases or name in self.families:
+            raise self.error("PARSE/014", f"#{name} is already defined", at)
         self.expect("=")
         value = self.tagged()
         self.aliases[name] = Trivia(False, self.comments(self.at - 1)), name, value

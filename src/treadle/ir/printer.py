@@ -59,17 +59,19 @@ class Printer:
     def op(self, op: Op) -> str:
         kind, results = op.kind, op.results
         format = None if kind.format is None else self.notation[kind]
-        if format is not None and not format.required <= op.attrs.keys() <= format.fields:
-            format = None
-        if format is not None and "symbol" in op.attrs:
-            results = []  # The symbol stands for them.
+        if format is not None and (op.attrs or format.required):
+            if not format.required <= op.attrs.keys() <= format.fields:
+                format = None
+            elif "symbol" in op.attrs:
+                results = []  # The symbol stands for them.
         start = f"{', '.join(self.names.choose(results))} = " if results else ""
         if format is None:
             text = start + self._generic(op)
         else:
             text = start + kind.name
-            for piece in format.pieces:
-                text += piece if isinstance(piece, str) else piece(self, op)
+            for literal, piece in format.pieces:
+                text += literal + piece(self, op)
+            text += format.ending
         if self.signature is not None:
             self.close_signature()
         if results:

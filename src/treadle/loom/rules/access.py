@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.ir.core import Op, Value
+from treadle.ir.lexer import counted
 from treadle.ir.verifier import Verifier, fault
 from treadle.loom.rules.base import POSITION, Check, bad, check_kind, differ, require, static
 from treadle.loom.types import INDEX
@@ -28,7 +29,8 @@ def any_origin(op: Op, field: str, whole: Value) -> None:
     """There is an index for each axis, in range or not."""
     indices = op[field]
     if len(indices) != len(whole.type.shape):
-        message = f"found {len(indices)} indices for {whole.type}, wanted {len(whole.type.shape)}"
+        found = counted(len(indices), "index", "indices")
+        message = f"found {found} for {whole.type}, wanted {len(whole.type.shape)}"
         raise fault(op, "SUBRANGE/001", message, str(whole))
     for index in indices:
         if isinstance(index, Value) and index.type is not INDEX:

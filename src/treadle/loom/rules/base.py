@@ -117,8 +117,9 @@ def declare(
                         first = value
                     elif value.type is not first.type and key(value.type) != key(first.type):
                         raise differ(op, code, value, what, first)
-        for at, region in enumerate(op.regions if ends else ()):
-            _check_ends(op, region, ends[min(at, len(ends) - 1)].split())
+        if ends:
+            for at, region in enumerate(op.regions):
+                _check_ends(op, region, ends[min(at, len(ends) - 1)].split())
         for check in checks:
             check(op, verifier)
 
@@ -141,7 +142,9 @@ def values_of(op: Op, field: str) -> Sequence[Value]:
         return op.results
     if field == "operands":
         return op.operands
-    found = op.get(field, ())
+    found = op.get(field)
+    if found is None:
+        return ()
     return (found,) if isinstance(found, Value) else [v for v in found if isinstance(v, Value)]
 
 
@@ -150,7 +153,7 @@ def shape_of(type: Any) -> tuple[Any, ...]:
 
 
 def static(*sizes: Any) -> bool:
-    return all(isinstance(size, int) for size in sizes)
+    return Value not in map(type, sizes)
 
 
 def wrong_type(op: Op, value: Value, wanted: str, code: str | None = None) -> SourceError:
@@ -239,7 +242,7 @@ def passes_through(op: Op, _: Verifier) -> None:
 
 
 def check_literal(op: Op, field: str, type: Scalar) -> None:
-    value = op[field]
+    value = op.attrs[field]
     if type.family == "float":
         if not isinstance(value, float):
             hint = f", such as {value}.0" if value.__class__ is int else ""

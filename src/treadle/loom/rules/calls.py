@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from treadle.ir.core import Op, Region, Type, Value
+from treadle.ir.lexer import counted
 from treadle.ir.verifier import Verifier, fault, locate
 from treadle.loom.rules.base import TENSOR, VIEW, check_predicates, misplaced, wrong_type
 from treadle.loom.types import BUFFER
@@ -41,12 +42,14 @@ def check_arguments(
     callee: Op,
     actuals: Sequence[Value],
     formals: Sequence[Value],
-    what: str = "arguments",
+    what: str = "argument",
     launched: bool = False,
 ) -> None:
     """`actuals` fit `formals`. In a launch, a tensor or a view may stand for a buffer."""
     if len(actuals) != len(formals):
-        message = f"found {len(actuals)} {what}, but @{callee['symbol']} takes {len(formals)}"
+        message = (
+            f"found {counted(len(actuals), what)}, but @{callee['symbol']} takes {len(formals)}"
+        )
         error = fault(
             op, "STRUCTURE/013" if launched else "STRUCTURE/001", message, f"@{callee['symbol']}"
         )
@@ -67,7 +70,7 @@ def check_results(op: Op, callee: Op, actuals: Sequence[Value], results: Sequenc
     types: Sequence[Type] = callee["result_types"]
     name = f"@{callee['symbol']}"
     if len(results) != len(types):
-        message = f"found {len(results)} results, but {name} returns {len(types)}"
+        message = f"found {counted(len(results), 'result')}, but {name} returns {len(types)}"
         raise _with_callee(fault(op, "STRUCTURE/002", message, name), callee)
     mapping = dict(zip(callee.regions[-1].entry.args, actuals, strict=True))
     mapping.update(zip(callee.get("named_results", ()), results, strict=False))

@@ -98,9 +98,7 @@ def _action(op: Op, verifier: Verifier) -> None:
         callee = verifier.resolve(op, name, "a function or a kernel", *FUNCTIONS[1:], *KERNELS[1:])
         host = callee.regions[0].entry.args if callee.name in KERNELS else ()
         if name == op["callee"]:
-            check_arguments(
-                op, callee, op.get("call_parameters", ()), host, "workload values", True
-            )
+            check_arguments(op, callee, op.get("call_parameters", ()), host, "workload value", True)
         if callee.name in KERNELS:
             check_arguments(
                 op, callee, op["arguments"], callee.regions[1].entry.args, launched=True

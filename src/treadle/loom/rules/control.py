@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from treadle.ir.core import Op, Value
+from treadle.ir.lexer import counted
 from treadle.ir.verifier import Verifier, fault
 from treadle.loom.rules.base import (
     ADDRESS,
@@ -26,7 +27,9 @@ def _hands(
     op: Op, values: Sequence[Value], takers: Sequence[Value], whose: str, code: str = "TYPE/009"
 ) -> None:
     if len(values) != len(takers):
-        message = f"{op.name} gives {len(values)} values, wanted {len(takers)} for {whose}"
+        message = (
+            f"{op.name} gives {counted(len(values), 'value')}, wanted {len(takers)} for {whose}"
+        )
         raise fault(op, "STRUCTURE/025" if op.name == "cfg.br" else "STRUCTURE/008", message)
     agree(op, values, types_for(takers, values), whose, code)
 

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from treadle.ir.core import Op, Value
+from treadle.ir.lexer import counted
 from treadle.ir.verifier import fault
 from treadle.loom.rules.base import ENCODING, wrong_type
 from treadle.loom.text.syntax import FAMILIES
@@ -63,7 +64,6 @@ def check_layout(op: Op, type: Shaped) -> None:
     if isinstance(layout, Encoding):
         strides = dict(layout.parameters).get("strides")
     if isinstance(strides, tuple) and len(strides) != len(type.shape):
-        message = (
-            f"the layout has {len(strides)} strides, wanted {len(type.shape)}: one for each axis"
-        )
+        found = counted(len(strides), "stride")
+        message = f"the layout has {found}, wanted {len(type.shape)}: one for each axis"
         raise fault(op, "SHAPE/001", message, str(type.layout))

@@ -89,7 +89,7 @@ def _exit(op: Op, verifier: Verifier) -> None:
 def _launch(op: Op, verifier: Verifier) -> None:
     kernel = verifier.resolve(op, op["callee"], *KERNELS)
     host, body = (region.entry.args for region in kernel.regions)
-    check_arguments(op, kernel, op.get("workloads", ()), host, "workload values", True)
+    check_arguments(op, kernel, op.get("workloads", ()), host, "workload value", True)
     check_arguments(op, kernel, op["arguments"], body, launched=True)
 
 

@@ -174,9 +174,9 @@ def _program_launch(op: Op, verifier: Verifier) -> None:
     program = verifier.resolve(op, op["callee"], "a command program", *kinds)
     args, count = program.regions[0].entry.args, program["specialization_count"]
     check_arguments(
-        op, program, op.get("specializations", ()), args[:count], "specializations", True
+        op, program, op.get("specializations", ()), args[:count], "specialization", True
     )
-    check_arguments(op, program, op["bindings"], args[count:], "buffers", True)
+    check_arguments(op, program, op["bindings"], args[count:], "buffer", True)
 
 
 @rule("command.parameter", source=HANDLE, substitutions=POSITION, result=VIEW)

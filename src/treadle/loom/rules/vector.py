@@ -8,6 +8,7 @@ from typing import Any
 
 import treadle.loom.rules.vector_memory  # noqa: F401 - declares the rest of the dialect
 from treadle.ir.core import Op, Value
+from treadle.ir.lexer import counted
 from treadle.ir.verifier import Verifier, fault
 from treadle.loom.rules.access import check_bounds, check_origin, same_rank
 from treadle.loom.rules.base import (
@@ -161,7 +162,8 @@ def _broadcast(op: Op, _: Verifier) -> None:
 def _part(op: Op, whole: Value, part: Value) -> None:
     indices, shape = op["indices"], whole.type.shape
     if len(indices) > len(shape):
-        message = f"found {len(indices)} indices for {whole.type}, wanted at most {len(shape)}"
+        found = counted(len(indices), "index", "indices")
+        message = f"found {found} for {whole.type}, wanted at most {len(shape)}"
         raise fault(op, "STRUCTURE/013", message, str(whole))
     _has_shape(op, part, shape[len(indices) :])
     check_bounds(op, indices, whole, (1,) * len(indices))

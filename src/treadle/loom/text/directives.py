@@ -9,7 +9,7 @@ from typing import Any
 
 from treadle.ir.core import Block, Op, Region, Value
 from treadle.ir.elements import Element, read_tie, record_ties, tied_types
-from treadle.ir.lexer import NAME
+from treadle.ir.lexer import NAME, counted
 from treadle.ir.parser import UNTYPED, Parser
 from treadle.ir.printer import Printer
 from treadle.loom.dialects import OPS
@@ -309,7 +309,9 @@ class Outcomes(Element):
         at = parser.at
         expected = parser.arguments()
         if len(actual) != len(expected):
-            message = f"found {len(expected)} expected values for {len(actual)} actual ones"
+            message = (
+                f"found {counted(len(expected), 'expected value')} for {len(actual)} actual ones"
+            )
             raise parser.error("STRUCTURE/013", message, at)
         parser.expect("]")
         op.regions[0].entry.args = actual + expected

@@ -8,7 +8,7 @@ from typing import Any
 from treadle.ir.core import Type, Value
 from treadle.ir.elements import Kind
 from treadle.ir.formats import Notation
-from treadle.ir.lexer import NAME, is_word, suggestion, token_pattern
+from treadle.ir.lexer import NAME, counted, is_word, suggestion, token_pattern
 from treadle.ir.literals import Word
 from treadle.ir.parser import Parser
 from treadle.ir.printer import Printer
@@ -113,6 +113,7 @@ class LoomParser(Parser):
     table = OPS
     notation = NOTATION
     pattern = token_pattern(_SHAPE)
+    families = (*FAMILIES, *RECORDS)
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
@@ -229,8 +230,8 @@ class LoomParser(Parser):
         if family in self.aliases:
             aliased: Encoding = self.aliases[family][2]
             return aliased
-        if family not in FAMILIES and family not in RECORDS:
-            near = suggestion(f"#{family}", [f"#{n}" for n in (*FAMILIES, *RECORDS, *self.aliases)])
+        if family not in self.families:
+            near = suggestion(f"#{family}", [f"#{n}" for n in (*self.families, *self.aliases)])
             raise self.error("PARSE/008", f"unknown encoding '#{family}'{near}", self.at - 1)
         parameters: dict[str, Any] = {}
 
@@ -258,7 +259,9 @@ class LoomParser(Parser):
         name = self.choice(tuple(_ARITIES), "PARSE/013")
         arguments = self.sequence("(", self.index, ")")
         if len(arguments) != _ARITIES[name]:
-            message = f"found {len(arguments)} arguments, but {name} takes {_ARITIES[name]}"
+            message = (
+                f"found {counted(len(arguments), 'argument')}, but {name} takes {_ARITIES[name]}"
+            )
             raise self.error("PARSE/031", message, at)
         return Predicate(name, tuple(arguments))
 
