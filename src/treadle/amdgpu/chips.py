@@ -31,7 +31,7 @@ class Chip(NamedTuple):
 
     @property
     def elf_flags(self) -> int:
-        """With the generic version in the top byte, and xnack and sramecc "any" where they exist."""
+        """The top byte is the generic version. On gfx9, xnack and sramecc are "any"."""
         return self.machine | bool(self.members) << 24 | (0x500 if self.family == "gfx9" else 0)
 
     def runs_on(self, other: Chip) -> bool:
