@@ -34,10 +34,10 @@ class Method(NamedTuple):
         launches = any(op.name in LAUNCHES for op in case.steps)
         return self.measure or ("dispatch_complete" if launches else "case_end_to_end")
 
-    def report(self, case: Case) -> Report:
+    def report(self, case: Case | None = None) -> Report:
         policy = self.policy
         report = {
-            "measure": self.measure_of(case),
+            "measure": self.measure_of(case) if case else "dispatch_complete",
             "warmup_iterations": policy.warmup_batches,
             "iterations": policy.batches,
         }
@@ -63,23 +63,30 @@ def time_sample(runner: Runner, case: Case, ordinal: int, method: Method) -> Rep
     if not launches:
         raise Error(f"error: @{case.name} launches no kernel, so it has no dispatch to time")
     ring, data_cache = _ring(launches, method)
+    described = [
+        {"case_sample_index": ordinal, "sequence_step_index": at, **_launch(runner, launch)}
+        for at, launch in enumerate(launches)
+    ]
+    return {**time_ring(ring, len(launches), data_cache, method), "launches": described}
+
+
+def time_ring(
+    ring: list[tuple[Any, ...]], launches: int, data_cache: Report, method: Method
+) -> Report:
+    """Times calls, each a function and its arguments, of which `launches` make one operation."""
     calls = cycle(ring)
 
     def batch(size: int) -> int:
         # These iterators are all C, so no bytecode runs between two dispatches.
-        dispatches = starmap(call, islice(calls, size * len(launches)))
+        dispatches = starmap(call, islice(calls, size * launches))
         return time_once(lambda: deque(dispatches, maxlen=0))
 
     size = method.batch_size or _batch_size(batch)
     timing = measure(lambda: batch(size), method.policy)
     return {
-        "policy": method._replace(batch_size=size).report(case),
-        "measurement": _dispatch_measurement(timing, size, len(launches), method.policy),
-        "launches": [
-            {"case_sample_index": ordinal, "sequence_step_index": at, **_launch(runner, launch)}
-            for at, launch in enumerate(launches)
-        ],
-        "data_cache": {**data_cache, "dispatches_per_batch": size * len(launches)},
+        "policy": method._replace(batch_size=size).report(),
+        "measurement": _dispatch_measurement(timing, size, launches, method.policy),
+        "data_cache": {**data_cache, "dispatches_per_batch": size * launches},
     }
 
 
@@ -117,17 +124,22 @@ def _ring(launches: list[Launch], method: Method) -> tuple[list[tuple[Any, ...]]
     """Each launch as its entry and arguments, over copies of the inputs that take turns."""
     values = [value for launch in launches for value in launch.arguments]
     storage = tensors.storage(values)
-    size = sum(each.nbytes for each in storage.values())
-    count = method.ring_count or min(max(-(-method.ring_bytes // max(size, 1)), 1), _MAX_RING)
-    tensors.require_memory((count - 1) * (size + 1024), f"{count} copies of the inputs")
+    count, data_cache = ring_of(len(storage), sum(each.nbytes for each in storage.values()), method)
     ring = []
     for index in range(count):
         copies = iter(tensors.duplicate(values) if index else values)
         ring += [(launch.entry, *islice(copies, len(launch.arguments))) for launch in launches]
-    return ring, {
+    return ring, data_cache
+
+
+def ring_of(bindings: int, size: int, method: Method) -> tuple[int, Report]:
+    """How many copies of `size` bytes of arguments take turns, and a report of that."""
+    count = method.ring_count or min(max(-(-method.ring_bytes // max(size, 1)), 1), _MAX_RING)
+    tensors.require_memory((count - 1) * (size + 1024), f"{count} copies of the inputs")
+    return count, {
         "validity": "check_ops",
         "cache_policy": "binding_ring",
-        "binding_count": len(storage),
+        "binding_count": bindings,
         "binding_ring_count": count,
         "requested_min_ring_bytes": 0 if method.ring_count else method.ring_bytes,
         "binding_set_bytes": size,

@@ -16,14 +16,19 @@ from treadle.support.errors import Error
 from treadle.support.files import write_atomically
 
 
-def read(path: str, out: Tensor) -> None:
-    """Fill `out` from a file of its shape and element type, in any byte and axis order."""
+def mapped(path: str) -> Tensor:
     try:
-        stored = np.lib.format.open_memmap(path, mode="r")
+        stored: Tensor = np.lib.format.open_memmap(path, mode="r")
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, OverflowError) as error:
         raise Error(f"{path} is not a whole .npy file of numbers: {error}") from None
+    return stored
+
+
+def read(path: str, out: Tensor) -> None:
+    """Fill `out` from a file of its shape and element type, in any byte and axis order."""
+    stored = mapped(path)
     found = stored.dtype
     # Loom's integers have no sign, and NumPy saves the types of ml_dtypes as raw bytes.
     kinds = "uV" if _is_foreign(out) else "iu" if out.dtype.kind == "i" else out.dtype.kind

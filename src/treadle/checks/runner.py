@@ -134,15 +134,19 @@ class Runner:
         return entry
 
     def issue(self, stage: str, error: Error) -> Report:
-        code, span = (error.code, error.span) if isinstance(error, SourceError) else ("error", None)
-        return {
-            "category": "compile_rejected" if stage == "compile" else "execution_failed",
-            "provider": self.device,
-            "stage": stage,
-            "kind": code,
-            **located(span),
-            "message": str(error),
-        }
+        return issue(self.device, stage, error)
+
+
+def issue(device: str, stage: str, error: Error) -> Report:
+    code, span = (error.code, error.span) if isinstance(error, SourceError) else ("error", None)
+    return {
+        "category": "compile_rejected" if stage == "compile" else "execution_failed",
+        "provider": device,
+        "stage": stage,
+        "kind": code,
+        **located(span),
+        "message": str(error),
+    }
 
 
 class _Sample:

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from treadle.checks.bundle import Bundle, file_counts
 from treadle.checks.plan import LAUNCHES, Case
 from treadle.checks.reports import Report, encode, snapshot
-from treadle.cli.checking import OUTPUT_FOLDER, Input, Session, add_checking
+from treadle.cli.checking import OUTPUT_FOLDER, Input, Session, add_checking, spare_the_cores
 from treadle.cli.options import add_unsupported, at_least, protect_inputs, symbol
+from treadle.cli.python_flags import add_python, is_python
 from treadle.cli.scores import show_fault, show_row
 from treadle.cli.tool import UsageError, run_tool, write_output
 from treadle.support.timing import Policy
@@ -22,6 +23,7 @@ from treadle.support.version import __version__
 
 if TYPE_CHECKING:
     from treadle.checks.benchmarks import Benchmarks
+    from treadle.checks.measures import Method
     from treadle.checks.runner import Runner
 
 _RING_BYTES = 32 << 20
@@ -38,6 +40,8 @@ _PROFILING = {
 def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
     parser.description = "Verify each check.benchmark, then time it."
     add_checking(parser, upstream)
+    if not upstream:
+        add_python(parser, "bench")
     add_unsupported(parser, _PROFILING)
     add = parser.add_argument
     add(
@@ -103,6 +107,11 @@ def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if is_python(args, args.files):
+        spare_the_cores()
+        from treadle.cli import python_kernels
+
+        return python_kernels.bench(args, _method(args))
     compared = [symbol(name.strip()) for name in args.compare.split(",") if name.strip()]
     _check_flags(args, compared)
     session = Session(args)
@@ -112,23 +121,8 @@ def run(args: argparse.Namespace) -> int:
     selection.require_benchmarks(session.plans)
 
     from treadle.checks.benchmarks import Benchmarks, require_comparable
-    from treadle.checks.measures import Method
 
-    policy = Policy(
-        batches=args.iterations,
-        time=args.min_time_ms * _MILLISECOND,
-        warmup_batches=args.warmup_iterations,
-        warmup_time=args.warmup_time_ms * _MILLISECOND,
-        max_batches=args.max_batches,
-        stable_ppm=args.stable_p90_to_p50_ppm,
-    )
-    method = Method(
-        "case_end_to_end" if args.measure == "auto" else args.measure,
-        policy,
-        args.batch_size,
-        _RING_BYTES if args.input_ring_min_bytes < 0 else args.input_ring_min_bytes,
-        args.input_ring_count,
-    )
+    method = _method(args)
     bundle = Bundle(args.artifact_bundle_dir) if args.artifact_bundle_dir else None
     compiled = partial(_artifacts, args, bundle)
     runs = []
@@ -144,6 +138,26 @@ def run(args: argparse.Namespace) -> int:
 
 def main() -> int:
     return run_tool("iree-benchmark-loom", configure, run)
+
+
+def _method(args: argparse.Namespace) -> Method:
+    from treadle.checks.measures import Method
+
+    policy = Policy(
+        batches=args.iterations,
+        time=args.min_time_ms * _MILLISECOND,
+        warmup_batches=args.warmup_iterations,
+        warmup_time=args.warmup_time_ms * _MILLISECOND,
+        max_batches=args.max_batches,
+        stable_ppm=args.stable_p90_to_p50_ppm,
+    )
+    return Method(
+        "case_end_to_end" if args.measure == "auto" else args.measure,
+        policy,
+        args.batch_size,
+        _RING_BYTES if args.input_ring_min_bytes < 0 else args.input_ring_min_bytes,
+        args.input_ring_count,
+    )
 
 
 def _check_flags(args: argparse.Namespace, compared: list[str]) -> None:

@@ -6,7 +6,7 @@ import argparse
 import os
 import shlex
 from textwrap import indent
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from treadle.checks.plan import MAX_SAMPLES, Plan
 from treadle.checks.selection import Selection
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from treadle.checks.runner import Runner
 
 OUTPUT_FOLDER = "treadle-output"
+_SHOWN = 3  # Failed samples of a case that are shown in full.
 
 
 class Input(NamedTuple):
@@ -30,9 +31,11 @@ class Input(NamedTuple):
 
 def add_checking(parser: argparse.ArgumentParser, upstream: bool) -> None:
     add = parser.add_argument
-    add("files", nargs="?" if upstream else "*", metavar="FILE", help="Loom text; - is stdin")
+    inputs = "Loom text; - is stdin" + "; or FILE.py:KERNEL" * (not upstream)
+    add("files", nargs="?" if upstream else "*", metavar="FILE", help=inputs)
     add("--device", default="cpu", help="cpu (the default) or reference")
-    add("--target", default="", help=argparse.SUPPRESS)
+    level = "for a Python kernel, a level such as cpu:x86-64-v3"
+    add("--target", default="", help=argparse.SUPPRESS if upstream else level)
     add("--case", action="append", default=[], type=symbol, metavar="NAME", help="only this case")
     add("--sample", type=at_least(-1), default=-1, metavar="N", help="only this sample, from 0")
     add(
@@ -53,12 +56,16 @@ def add_checking(parser: argparse.ArgumentParser, upstream: bool) -> None:
         add("--json", action="store_true", help="print a line of JSON for each file")
 
 
+def spare_the_cores() -> None:
+    """BLAS threads take time to start, and then spin on the cores that kernels need."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 class Session:
     """The inputs of one command, read and planned. Raises `Error` if any is wrong."""
 
     def __init__(self, args: argparse.Namespace) -> None:
-        # BLAS threads take time to start, and then spin on the cores that kernels need.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        spare_the_cores()
         refuse_unsupported(args)
         if args.target not in ("", "cpu"):
             raise Error(
@@ -119,3 +126,17 @@ def describe_failure(sample: dict[str, Any]) -> str:
     ]
     body = indent("\n".join(lines), "  ")
     return f"@{sample['case']} failed on sample {sample['sample_ordinal']}{values}\n{body}"
+
+
+def show_failures(samples: list[dict[str, Any]], stream: TextIO, margin: str) -> None:
+    failed = [sample for sample in samples if not sample["passed"]]
+    unbuilt = any(
+        issue["stage"] == "compile" for each in failed for issue in each.get("issues", ())
+    )
+    shown = 1 if unbuilt else _SHOWN
+    lines = [describe_failure(sample) for sample in failed[:shown]]
+    if rest := [str(sample["sample_ordinal"]) for sample in failed[shown:]]:
+        more = f" and {len(rest) - 20} more" if len(rest) > 20 else ""
+        lines.append(f"also failed: sample{'s' * (len(rest) > 1)} {', '.join(rest[:20])}{more}")
+    for line in lines:
+        print(indent(line, margin), file=stream, flush=True)

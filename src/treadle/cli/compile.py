@@ -14,6 +14,7 @@ from treadle.cli.options import (
     refuse_unsupported,
     symbol,
 )
+from treadle.cli.python_flags import add_python, is_python
 from treadle.cli.tool import UsageError, run_tool, write_output
 from treadle.ir.core import Module
 from treadle.loom.config import parse_config
@@ -28,11 +29,13 @@ _LATER_TARGETS = ("amdgpu", "gfx", "cuda", "sm_", "spirv", "triton", "cutile", "
 def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
     parser.description = "Compile kernels to an ELF object, or show a stage on the way there."
     add = parser.add_argument
-    add("file", nargs="?", default="-", metavar="FILE", help="Loom text; - is stdin")
+    inputs = "Loom text; - is stdin" + "; or FILE.py:KERNEL" * (not upstream)
+    add("file", nargs="?", default="-", metavar="FILE", help=inputs)
     add("--root", action="append", default=[], type=symbol, metavar="NAME", help="only this kernel")
     add_config(parser)
     add("--target", default="cpu", help="cpu (this machine), cpu:x86-64-v2, -v3, -v4, cpu:aarch64")
-    add("--stage", choices=_STAGES, help="where to stop (default object)")
+    stages = _STAGES if upstream else ("kir", "program", *_STAGES)
+    add("--stage", choices=stages, help="where to stop (default object)")
     add("--format", "--backend", default="", help=f"upstream's way: {', '.join(_FORMATS)}")
     default = "stdout" if upstream else "stdout for text, NAME.o for an object"
     add("--output", "-o", metavar="FILE", help=f"- is stdout (default {default})")
@@ -46,9 +49,17 @@ def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
     )
     add("--emit-artifact-manifest", metavar="FILE", help="write the manifest here instead")
     add_unsupported(parser, {"--dump-ir-after": ()})
+    if not upstream:
+        add_python(parser, "compile")
 
 
 def run(args: argparse.Namespace) -> int:
+    if is_python(args, [args.file]):
+        from treadle.cli import python_kernels
+
+        return python_kernels.build(args)
+    if not args.upstream and (args.json or args.stage in ("kir", "program")):
+        raise UsageError("--json and the stages kir and program are only for Python kernels")
     refuse_unsupported(args)
     stage = _stage(args)
     output = args.output or "-"

@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import argparse
 import sys
-from textwrap import indent
 from time import perf_counter_ns
-from typing import TextIO
 
 from treadle.checks import reports
 from treadle.checks.plan import Case
 from treadle.checks.reports import Report
-from treadle.cli.checking import Input, Session, add_checking, counted, describe_failure
+from treadle.cli.checking import Input, Session, add_checking, counted, show_failures
+from treadle.cli.python_flags import add_python, is_python
 from treadle.cli.tool import run_tool, write_output
 from treadle.support.timing import readable
-
-_SHOWN = 3  # Failed samples of a case that are shown in full.
 
 
 def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
     parser.description = "Run every sample of every check.case, and report those that fail."
     add_checking(parser, upstream)
+    if not upstream:
+        add_python(parser, "test")
 
 
 def run(args: argparse.Namespace) -> int:
+    if is_python(args, args.files):
+        from treadle.cli import python_kernels
+
+        return python_kernels.test(args)
     session = Session(args)
     session.selection.require_cases(session.plans)
     as_json = args.upstream or args.json
@@ -68,7 +71,7 @@ def _run_file(session: Session, file: Input, as_json: bool) -> Report:
         samples += found
         if not as_json and (found or case.skip or not case.runnable):
             print(f"  {_verdict(case, found)}", flush=True)
-        _show_failures(found, sys.stderr if as_json else sys.stdout, "" if as_json else "    ")
+        show_failures(found, sys.stderr if as_json else sys.stdout, "" if as_json else "    ")
     for issue in issues:
         print(issue.report()["message"], file=sys.stderr)
     return {**reports.correctness(cases, samples, issues), "source": file.path, "device": device}
@@ -89,17 +92,3 @@ def _verdict(case: Case, samples: list[Report]) -> str:
         ran += ", nothing expected"
     written = dict.fromkeys(path for each in samples for path in each.get("file_outputs", ()))
     return f"ok    @{case.name}: {ran}{'; wrote ' if written else ''}{', '.join(written)}"
-
-
-def _show_failures(samples: list[Report], stream: TextIO, margin: str) -> None:
-    failed = [sample for sample in samples if not sample["passed"]]
-    unbuilt = any(
-        issue["stage"] == "compile" for each in failed for issue in each.get("issues", ())
-    )
-    shown = 1 if unbuilt else _SHOWN
-    lines = [describe_failure(sample) for sample in failed[:shown]]
-    if rest := [str(sample["sample_ordinal"]) for sample in failed[shown:]]:
-        more = f" and {len(rest) - 20} more" if len(rest) > 20 else ""
-        lines.append(f"also failed: sample{'s' * (len(rest) > 1)} {', '.join(rest[:20])}{more}")
-    for line in lines:
-        print(indent(line, margin), file=stream, flush=True)

@@ -9,7 +9,7 @@ _T = TypeVar("_T")
 
 
 class lazy(Generic[_T]):
-    """`functools.cached_property` without Python 3.11's lock, which a forked child could find held."""
+    """`cached_property` without Python 3.11's lock, which a forked child could find held."""
 
     def __init__(self, compute: Callable[[Any], _T]) -> None:
         self._compute = compute

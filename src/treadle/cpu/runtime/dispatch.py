@@ -119,7 +119,7 @@ def _allocate(code: Function, frame: Word) -> None:
 
 
 def _relate(code: Function, frame: Word, trusted: Word) -> None:
-    """Writes the key and the size class. Gives 0 if some views may alias in a way that is refused."""
+    """Writes the key and the size class. Gives 0 if views may alias in a refused way."""
     count, views = frame[_Frame.SIGNATURE][Signature.PARAMETERS], frame[_Frame.VIEWS]
     key, elements = frame[_Frame.KEY], code.variable(0)
     with code.each(0, count) as index:

@@ -60,12 +60,21 @@ def shape_text(shape: Sequence[int | str]) -> str:
     return f"({', '.join(map(str, shape))}{',' * (len(shape) == 1)})"
 
 
+def number(parameter: Parameter, value: Any) -> int | float:
+    limits, plain = integer_range(parameter), plain_number(value)
+    if limits is None:
+        return scalar(parameter.name, SCALARS.get(parameter.dtype, SCALARS["f64"]), value)
+    if not isinstance(plain, int) or not limits[0] <= plain <= limits[1]:
+        wanted = f"an integer from {limits[0]} to {limits[1]} ({parameter.dtype})"
+        raise wrong_argument(parameter.name, "a bool" if limits[1] == 1 else wanted, value)
+    return int(plain)
+
+
 class Bound(NamedTuple):
-    """A checked call. `arguments` has Python numbers and NumPy views of the `values`."""
+    """A checked call. `arguments` has Python numbers and NumPy arrays."""
 
     dimensions: list[int]
     arguments: list[Any]
-    values: list[Any]
 
 
 class Signature:
@@ -87,7 +96,7 @@ class Signature:
     def arrange(
         self, values: Sequence[Any], named: Mapping[str, Any], method: str = ""
     ) -> tuple[Any, ...]:
-        """The arguments in order: all of them for a call, and all but the outputs for a `method`."""
+        """The arguments in order: all for a call, and all but the outputs for a `method`."""
         names = [parameter.name for parameter in (self.inputs if method else self.parameters)]
         rest = names[len(values) :]
         stray = [name for name in named if name not in rest]
@@ -116,7 +125,7 @@ class Signature:
                     f"error: arguments '{first.name}' and '{second.name}' overlap, "
                     f"but '{(first if first.noalias else second).name}' is declared noalias"
                 )
-        return Bound([extents[name][0] for name in self.dimensions], arguments, list(values))
+        return Bound([extents[name][0] for name in self.dimensions], arguments)
 
     def complete(self, inputs: Sequence[Any], outputs: Sequence[Any] | None = None) -> list[Any]:
         """The values of a whole call. New outputs are tensors if any input is one."""
@@ -150,7 +159,7 @@ class Signature:
 
     def _take(self, parameter: Parameter, value: Any, extents: dict[str, tuple[int, str]]) -> Any:
         if parameter.access is None:
-            return _number(parameter, value)
+            return number(parameter, value)
         tensors.refuse_gradient(parameter.name, value)
         view = array(parameter.name, value, is_written(parameter))
         dtype = numpy_dtype(parameter)
@@ -160,16 +169,6 @@ class Signature:
         ):
             raise Error(f"error: argument '{parameter.name}' {fault}")
         return view.view(dtype)  # C's `long` and `long long` are equal dtypes, but not the same.
-
-
-def _number(parameter: Parameter, value: Any) -> int | float:
-    limits, number = integer_range(parameter), plain_number(value)
-    if limits is None:
-        return scalar(parameter.name, SCALARS.get(parameter.dtype, SCALARS["f64"]), value)
-    if not isinstance(number, int) or not limits[0] <= number <= limits[1]:
-        wanted = f"an integer from {limits[0]} to {limits[1]} ({parameter.dtype})"
-        raise wrong_argument(parameter.name, "a bool" if limits[1] == 1 else wanted, value)
-    return int(number)
 
 
 def _fault(
@@ -209,7 +208,7 @@ def _layout_fault(parameter: Parameter, view: NDArray[Any], aligned: bool) -> st
 
 
 def _overlaps_itself(view: NDArray[Any]) -> bool:
-    """Two elements that overlap still do when moved so that, where they first differ, one is at 0."""
+    """Elements that overlap still do when moved so that, where they first differ, one is at 0."""
     rests = [view[(0,) * axis] for axis in range(0 if view.flags.forc else view.ndim)]
     return any(_share_memory(rest[:1], rest[1:]) for rest in rests)
 
@@ -221,23 +220,25 @@ def _share_memory(first: NDArray[Any], second: NDArray[Any]) -> bool:
         return True
 
 
-def allocate(parameter: Parameter, shape: Sequence[int]) -> NDArray[Any]:
-    """An aligned array with the parameter's declared strides, and otherwise in row-major order."""
-    dtype, strides = numpy_dtype(parameter), list(parameter.strides or [None] * len(shape))
-    spans = [(step or 0) * max(extent - 1, 0) for step, extent in zip(strides, shape, strict=True)]
-    length = 1 + sum(map(abs, spans))
+def output_strides(parameter: Parameter, shape: Sequence[Any]) -> list[Any]:
+    """The declared strides, and otherwise those of row-major order."""
+    strides: list[Any] = list(parameter.strides or [None] * len(shape))
+    length = 1 + sum(abs(step or 0) * max(n - 1, 0) for step, n in zip(strides, shape, strict=True))
     for axis in reversed(range(len(shape))):
         if strides[axis] is None:
             strides[axis], length = length, length * max(shape[axis], 1)
-    size = length * dtype.itemsize if prod(shape) else 0
+    return strides
+
+
+def allocate(parameter: Parameter, shape: Sequence[int]) -> NDArray[Any]:
+    """An array with unset elements, the first of which is aligned."""
+    dtype = numpy_dtype(parameter)
+    strides = [step * dtype.itemsize for step in output_strides(parameter, shape)]
+    spans = [step * (n - 1) for step, n in zip(strides, shape, strict=True) if prod(shape)]
+    before = -sum(min(span, 0) for span in spans)
     try:
-        memory = np.empty(size + _ALIGNMENT, np.uint8)
-    except (MemoryError, ValueError):
-        raise Error(
-            f"error: out of memory for '{parameter.name}', of shape {tuple(shape)}"
-        ) from None
-    start = -memory.ctypes.data % _ALIGNMENT
-    start -= sum(min(span, 0) for span in spans) * dtype.itemsize if size else 0
-    return np.ndarray(
-        shape, dtype, memory, start, [(step or 0) * dtype.itemsize for step in strides]
-    )
+        memory = np.empty(sum(map(abs, spans)) + dtype.itemsize + _ALIGNMENT, np.uint8)
+        start = before + -(memory.ctypes.data + before) % _ALIGNMENT
+        return np.ndarray(shape, dtype, memory, start, strides)
+    except (MemoryError, ValueError, OverflowError):
+        raise Error(f"error: no memory for '{parameter.name}', of shape {tuple(shape)}") from None

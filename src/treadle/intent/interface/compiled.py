@@ -22,7 +22,7 @@ class Runner(Protocol):
     def ready(self, bound: Bound) -> None:
         """Compiles what the call needs."""
 
-    def execute(self, bound: Bound) -> None: ...
+    def launch(self, bound: Bound) -> Callable[[], object]: ...
 
 
 class _Interpreter(NamedTuple):
@@ -34,10 +34,10 @@ class _Interpreter(NamedTuple):
     def ready(self, bound: Bound) -> None:
         """There is nothing to compile."""
 
-    def execute(self, bound: Bound) -> None:
+    def launch(self, bound: Bound) -> Callable[[], object]:
         from treadle.intent.reference import run
 
-        run(self.kernel.op, bound.dimensions, bound.arguments)
+        return partial(run, self.kernel.op, bound.dimensions, bound.arguments)
 
 
 class Prepared(NamedTuple):
@@ -137,4 +137,4 @@ class Compiled:
         for parameter, value in zip(self.signature.parameters, values, strict=True):
             if parameter.access in ("out", "inout"):
                 mark_written(value)
-        self.runner.execute(bound)
+        self.runner.launch(bound)()

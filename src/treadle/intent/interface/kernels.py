@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from functools import update_wrapper
-from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 from treadle.intent.frontend import Definition, translate
@@ -25,11 +24,8 @@ class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self.definition = Definition(function)
         update_wrapper(self, function)
-        declared = signature(function).parameters.values()
-        self._defaults = {
-            item.name: item.default for item in declared if item.default is not item.empty
-        }
-        self._constexprs = frozenset(self.definition.constexprs)
+        declared = self.definition.signature.parameters.values()
+        self._defaults = {x.name: x.default for x in declared if x.default is not x.empty}
         self._direct: dict[str, Compiled] = {}
         self.__call__: Callable[..., None] = self._call
         self.run: Callable[..., Any] = self._run
@@ -58,7 +54,8 @@ class Kernel:
     def translation(self, constexprs: Mapping[str, Any] | None) -> Translation:
         if not isinstance(constexprs, Mapping | None):
             raise Error("error: constexprs must map names to values, as in {'CAUSAL': True}")
-        return Translation(self.definition.name, translate(self.definition, constexprs or {}))
+        bound = self.definition.bind(constexprs or {})
+        return Translation(self.definition.name, translate(self.definition, bound), bound)
 
     def _call(self, /, *values: Any, **named: Any) -> None:
         self._chosen(named).__call__(*values, **named)
@@ -68,11 +65,16 @@ class Kernel:
 
     def _chosen(self, named: dict[str, Any]) -> Compiled:
         """The kernel for the constexprs among a call's keywords, which it takes out of them."""
-        constexprs = {name: named.pop(name) for name in self._constexprs if name in named}
+        constexprs = {name: named.pop(name) for name in self.definition.constexprs if name in named}
         key = repr(constexprs)  # Unlike `==`, it tells 0.0 from -0.0 and 1 from True.
         if key not in self._direct:
             from treadle.cpu.runtime.layout import Mode
 
+            for name in self.definition.constexprs.keys() - {*constexprs, *self._defaults}:
+                raise Error(
+                    f"error: {self.definition.name} needs its constexpr {name}: give it by "
+                    "keyword, or to treadle.compile"
+                )
             compiled = self._direct[key] = compile(self, constexprs=constexprs)
             if not constexprs:
                 self.__call__ = compiled.runner.builtin(Mode.CALL, self._call)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -68,9 +68,9 @@ class Launcher:
         if key is not None:
             self._add(memoryview(key).cast("q").tolist(), bound)
 
-    def execute(self, bound: Bound) -> None:
-        """Runs a call that is `ready`."""
-        self._checked(*_words(bound))
+    def launch(self, bound: Bound) -> Callable[[], None]:
+        """What runs a call that is `ready`."""
+        return partial(self._checked, *_words(bound))
 
     def _add(self, key: list[int], bound: Bound) -> None:
         count = len(self._signature.parameters)
@@ -153,7 +153,7 @@ def _scalar_rule(parameter: Parameter) -> dict[Rule, int]:
 
 
 def _choose(parameter: Parameter, units: int) -> int:
-    """The last axis if that will do, as most calls will want it; else the one that is contiguous."""
+    """The last axis if that will do, as most calls want it; else the one that is contiguous."""
     return units & 1 << len(parameter.shape) or units & -units
 
 

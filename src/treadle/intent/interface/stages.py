@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 from treadle.codegen.target import Target, target_named
+from treadle.cpu.runtime.layout import MAIN
 from treadle.intent.cpu.entry import Entry, Variant
 from treadle.ir.core import Op
 from treadle.support.errors import Error
@@ -24,14 +26,14 @@ def cpu_target(name: str) -> Target:
 class Translation:
     """A kernel with its constexprs bound, in KIR that has passed the compile-time checks."""
 
-    def __init__(self, name: str, op: Op) -> None:
+    def __init__(self, name: str, op: Op, constexprs: Mapping[str, Any]) -> None:
         from treadle.intent.analysis import check
 
         check(op)
         self.name = name
         self.op = op
-        positions = {op.span: 0 for op in op.walk()}
-        self.spans = list(positions)
+        self.constexprs = constexprs
+        self.spans = list(dict.fromkeys(inner.span for inner in op.walk()))
         positions = {span: at for at, span in enumerate(self.spans)}
         self.origins = [positions[inner.span] for inner in op.walk()]
 
@@ -90,16 +92,20 @@ class Stages:
         return main_text(self.entry.module, self._target)
 
     @lazy
+    def optimized(self) -> str:
+        from treadle.codegen.jit import optimized_text
+
+        return optimized_text(self.source, self._target, [MAIN])
+
+    @lazy
     def assembly(self) -> str:
         from treadle.codegen.jit import assembly
-        from treadle.cpu.runtime.layout import MAIN
 
         return assembly(self.source, self._target, [MAIN])
 
     @lazy
     def object(self) -> bytes:
         from treadle.codegen.jit import compile_object
-        from treadle.cpu.runtime.layout import MAIN
 
         return compile_object(self.source, self._target, [MAIN])
 

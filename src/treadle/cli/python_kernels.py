@@ -1,0 +1,205 @@
+"""`treadle test`, `bench` and `compile` for `FILE.py:KERNEL`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from textwrap import indent
+from typing import Any
+
+from treadle.checks import reports
+from treadle.checks.measures import Method
+from treadle.checks.python.data import Data
+from treadle.checks.python.files import function_at, kernel_at, split
+from treadle.checks.python.shapes import LAYOUTS, Sample, Shapes
+from treadle.checks.python.subject import Choices, Subject
+from treadle.checks.reports import Report, encode
+from treadle.cli.checking import assignments, counted, describe_failure, show_failures
+from treadle.cli.options import protect_inputs, refuse_unsupported
+from treadle.cli.python_flags import shapes, values
+from treadle.cli.scores import show_fault, show_row
+from treadle.cli.tool import UsageError, write_output
+from treadle.devices import device_named
+from treadle.intent.interface import compile, winners
+from treadle.intent.interface.binding import Signature
+from treadle.intent.interface.stages import Stages, cpu_target
+from treadle.support.errors import Error
+from treadle.support.version import __version__
+
+_STAGES = {"kir": "ir", "program": "program", "llvm": "optimized", "asm": "assembly"}
+
+
+def test(args: argparse.Namespace) -> int:
+    status = 0
+    for spec, subject in _subjects(args):
+        planned = [s for shape in shapes(args.shape) for s in subject.shapes(shape).awkward()]
+        if args.sample >= len(planned):
+            raise Error(f"error: {spec} has only the samples 0 to {len(planned) - 1}")
+        ordinals = range(len(planned))[: args.max_samples_per_case]
+        chosen = ordinals if args.sample < 0 else [args.sample]
+        found = [_check(args, spec, subject, planned[ordinal], ordinal) for ordinal in chosen]
+        # An index into nothing is never valid, and NumPy has no maximum of nothing.
+        skipped = [s for s in found if s["refused"] and 0 in s["parameters"].values()]
+        skipped *= len(skipped) < len(found)
+        samples = [sample for sample in found if sample not in skipped]
+        report = reports.correctness([], samples, []) | {
+            "case_count": 1,
+            "skipped_samples": skipped,
+        }
+        failed = report["failed_sample_count"]
+        status |= bool(failed)
+        if args.json:
+            write_output("-", encode({**report, "source": spec, "device": _device(subject)}))
+        else:
+            ran = f"{failed} of " * bool(failed) + counted(len(samples), "sample")
+            witness = f"{subject.compiled.target} against {args.against or 'reference'}"
+            print(f"{'FAIL' if failed else 'ok':6}{spec}: {ran} on {witness}")
+            for sample in skipped[:1]:
+                print(f"  skipped {counted(len(skipped), 'sample')} with an empty axis, such as")
+                reason = sample["issues"][0]["message"].partition("\n")[0]
+                print(indent(f"{assignments(sample['parameters'])}: {reason}", "    "))
+        show_failures(samples, sys.stderr if args.json else sys.stdout, "" if args.json else "  ")
+    return status
+
+
+def bench(args: argparse.Namespace, method: Method) -> int:
+    if args.measure not in (None, "dispatch_complete"):
+        raise UsageError("a Python kernel has only --measure=dispatch_complete")
+    protect_inputs(_inputs(args, args.files), [args.output])
+    saves = args.tune and args.output
+    kept = winners.read(args.output) if saves and os.path.exists(args.output) else []
+    if saves and args.output == "-":
+        raise UsageError("--tune saves its winners in a file, so give --output a name")
+    output = None if saves else args.output
+    to_stdout = args.json or output == "-" or (args.output_format and not output)
+    status, lines = 0, []
+    for spec, subject in _subjects(args):
+        rows = []
+        for row in _bench_rows(args, spec, subject, method):
+            rows.append(row)
+            show_fault(row) if to_stdout else show_row(row, dry_run=False)
+        status |= bool(rows[-1]["summary"]["failures"]["failed_benchmark_count"])
+        documents = rows if args.output_format == "jsonl" else [reports.snapshot(rows)]
+        lines.append(b"".join(map(encode, documents)))
+        if to_stdout:
+            write_output("-", lines[-1])
+        if output and output != "-":
+            write_output(output, b"".join(lines))
+        if saves:
+            winners.write(args.output, kept := kept + subject.compiled.tuner.used)
+    return status
+
+
+def build(args: argparse.Namespace) -> int:
+    refuse_unsupported(args)
+    stage = args.stage or "object"
+    if stage != "object" and stage not in _STAGES:
+        raise UsageError(f"a Python kernel has the stages {', '.join(_STAGES)} and object")
+    target, kernel = cpu_target(args.target), kernel_at(args.file)
+    translation = kernel.translation(values("--constexpr", args.constexpr))
+    signature = Signature(translation.name, translation.op, {})
+    Data(signature, values("--arg", args.arg))
+    for shape in shapes(args.shape):
+        Shapes(signature, shape).typical()
+    stages = Stages(translation, target)
+    data = stages.object if stage == "object" else getattr(stages, _STAGES[stage]).encode()
+    output = args.output or (f"{translation.name}.o" if stage == "object" else "-")
+    if stage == "object" and output == "-" and (args.json or sys.stdout.isatty()):
+        raise UsageError("an object is not text, so give --output")
+    protect_inputs(_inputs(args, [args.file]), [output])
+    if output != "-" or not args.json:
+        write_output(output, data)
+    if args.json:
+        report = {"source": args.file, "kernel": translation.name, "target": target.name}
+        result = {"text": data.decode()} if output == "-" else {"output": output}
+        write_output("-", encode({**report, "stage": stage, "bytes": len(data), **result}))
+    return 0
+
+
+def _inputs(args: argparse.Namespace, specs: list[str]) -> list[str]:
+    modules = [split(spec)[0] for spec in [*specs, getattr(args, "against", None) or ""]]
+    return modules + [path for path in values("--arg", args.arg).values() if isinstance(path, str)]
+
+
+def _subjects(args: argparse.Namespace) -> Iterator[tuple[str, Subject]]:
+    refuse_unsupported(args)
+    target = device_named(args.device).name
+    if args.target and target != "cpu":
+        raise UsageError(f"--target is for the device cpu, not {target}")
+    for spec in dict.fromkeys(args.files):
+        kernel = kernel_at(spec)
+        constexprs = values("--constexpr", args.constexpr)
+        against = function_at(args.against) if args.against else None
+        choices = Choices(values("--arg", args.arg), against, args.rtol, args.atol)
+        tuning = {"tune": getattr(args, "tune", False), "tuning": args.tuning}
+        compiled = compile(kernel, target=args.target or target, constexprs=constexprs, **tuning)
+        yield spec, Subject(compiled, choices)
+
+
+def _device(subject: Subject) -> dict[str, Any]:
+    target = subject.compiled.target
+    if target == "reference":
+        return device_named(target).describe()
+    from treadle.cpu.runtime.workers import thread_count
+
+    fields = {"vector_bits": cpu_target(target).vector_bits, "threads": thread_count()}
+    return {**device_named("cpu").describe(), **fields, "target": target}
+
+
+def _check(
+    args: argparse.Namespace, spec: str, subject: Subject, sample: Sample, ordinal: int
+) -> Report:
+    report = subject.check(sample, ordinal)
+    if not report["passed"]:
+        names = ("device", "target", "against", "rtol", "atol", "tuning")
+        flags = [(name, getattr(args, name)) for name in names]
+        flags += [(name, each) for name in ("constexpr", "arg") for each in getattr(args, name)]
+        words = [f"--{name}={value}" for name, value in flags if value not in (None, "")]
+        sizes = ",".join(f"{name}={size}" for name, size in sample.sizes.items())
+        words += [f"--shape={sizes}"] * bool(sizes) + [f"--sample={LAYOUTS.index(sample.layout)}"]
+        report["repeat_command"] = shlex.join(["treadle", "test", spec, *words])
+    return report
+
+
+def _bench_rows(
+    args: argparse.Namespace, spec: str, subject: Subject, method: Method
+) -> Iterator[Report]:
+    samples = [subject.shapes(shape).typical() for shape in shapes(args.shape)]
+    name, failed = subject.signature.name, 0
+    yield {"row": "run", "tool": "treadle bench", "version": __version__, "source": spec}
+    yield {"row": "device", **_device(subject)}
+    for index, sample in enumerate(samples):
+        identity = {
+            **dict.fromkeys(
+                ("candidate_index", "benchmark_sample_index", "work_item_index"), index
+            ),
+            **dict.fromkeys(("benchmark", "case"), name),
+            "sample": {"parameters": sample.sizes},
+        }
+        yield {"row": "plan", **identity, "state": "planned"}
+        result = _measured(args, spec, subject, sample, method)
+        failed += result["state"] == "failed"
+        yield {"row": "benchmark", **identity, "benchmark_result": result}
+    yield {"row": "summary", "summary": {"failures": {"failed_benchmark_count": failed}}}
+
+
+def _measured(
+    args: argparse.Namespace, spec: str, subject: Subject, sample: Sample, method: Method
+) -> Report:
+    """The interpreter is slow, so it verifies a small shape; the user's function, the timed one."""
+    small = sample if args.against else subject.shapes({}).awkward()[0]
+    verdict = _check(args, spec, subject.untuned() if small != sample else subject, small, 0)
+    if verdict["refused"] and not args.against:
+        print(f"warning: {spec} is not verified; see what treadle test says", file=sys.stderr)
+        result: Report = {"correctness": {"state": "skipped"}}
+    else:
+        result = {"correctness": {"state": "passed" if verdict["passed"] else "failed"}}
+    try:
+        if result["correctness"]["state"] == "failed":
+            raise Error(describe_failure(verdict))
+        return {"state": "ok", **result, **subject.time(sample, method)}
+    except Error as error:
+        return {"state": "failed", **result, "failure": {"stage": "measure", "message": str(error)}}
