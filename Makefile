@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test conformance gpu bench lint bytecode
+.PHONY: demo test conformance gpu bench bench-upstream bench-loom lint bytecode
 
 $(READY): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -30,12 +30,28 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: bytecode build/pocl/bin/python
+.venv/.bench: $(READY)
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	touch $@
+
+bench: bytecode .venv/.bench
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.startup
+
+bench-upstream: bytecode .venv/.bench build/intentdsl/.ready
+	$(BIN)/python -m benchmarks --upstream
+
+bench-loom: bytecode .venv/.bench build/pocl/bin/python
+	$(BIN)/python -m benchmarks.loom
+
+# max-core pins the one Mojo compiler that this intentdsl works with.
+build/intentdsl/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet intentdsl==0.1.dev4 max-core==26.7.0 torch==2.13.0 numpy ml-dtypes
+	touch $@
 
 build/pocl/bin/python:
-	@command -v micromamba >/dev/null || { echo 'make bench needs micromamba, to install PoCL' >&2; exit 1; }
+	@command -v micromamba >/dev/null || { echo 'make bench-loom needs micromamba, to install PoCL' >&2; exit 1; }
 	micromamba create --yes --quiet --prefix $(CURDIR)/build/pocl --channel conda-forge python=3.11 pocl-cpu pyopencl
 
 gpu:
