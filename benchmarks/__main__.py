@@ -1,84 +1,151 @@
-"""Times the examples beside OpenCL on PoCL, and saxpy beside C intrinsics.
+"""Times the Python examples beside NumPy, PyTorch, torch.compile and JAX.
 
-The contestants take turns, on the same cores, for several rounds, and each keeps its best time.
+Each library runs in a process of its own, on the same cores and the same data, and its results are
+checked against NumPy in f64. They take turns for several rounds, each starting when the threads of
+the last have gone idle, and each keeps its best time. `medium` fits in cache and `large` does not,
+except for the contractions, where they are only names of sizes.
+
+  python -m benchmarks --rounds 0             compile and check everything, timing nothing
+  python -m benchmarks                        the whole table, results.json and results.svg
+  python -m benchmarks softmax matmul,large   rows with `softmax`, or with `matmul` and `large`
+  python -m benchmarks --who torch,jax        only these; the peers' times are kept for --reuse
+  python -m benchmarks --reuse norm           time only Treadle, beside the peers' kept times
+  python -m benchmarks --target cpu:x86-64-v3 Treadle and the peak on AVX2; the peers are not held
+  python -m benchmarks --upstream             five rows beside intentdsl (`make bench-upstream`)
+  python -m benchmarks --lock FILE            hold flock(FILE) while timing, but not while compiling
+  python -m benchmarks.startup                first calls, and calls on tiny arrays
+  python -m benchmarks.loom                   the Loom examples beside PoCL and C
 """
 
 import argparse
-import os
-import subprocess
+import fcntl
+import json
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from shutil import which
 
-from rich.console import Console
-from rich.progress import track
-
-from benchmarks.cases import BESIDE_C, BESIDE_POCL, CASES
-from benchmarks.report import Row, report
-from treadle.codegen.target import host_target
+from benchmarks.peak import Peak
+from benchmarks.problems import PROBLEMS, Problem
+from benchmarks.processes import (
+    MODULES,
+    OURS,
+    PEERS,
+    UPSTREAM,
+    UPSTREAM_PYTHON,
+    Contestant,
+    Failure,
+)
+from benchmarks.report import Row, Run, report
+from treadle.codegen.target import host_target, target_named
 from treadle.cpu.runtime.workers import thread_count
+from treadle.support.errors import Error
 
-HERE = Path(__file__).parent
-POCL, C = "PoCL", "C intrinsics"
+BESIDE_UPSTREAM = ["softmax,medium", "rms_norm,512x2048", "swiglu,medium", "cumsum,medium"]
+BESIDE_UPSTREAM += ["matmul,medium"]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     add = parser.add_argument
-    add("words", nargs="*", metavar="WORD", help="run only the cases whose names hold a WORD")
-    add("--pocl", default="build/pocl/bin/python", help="a Python with pyopencl and PoCL")
+    add("words", nargs="*", metavar="WORDS", help="run the rows that match all of some WORD,WORD")
+    add("--who", help=f"contestants, with commas, among {', '.join(MODULES)}")
+    add("--reuse", action="store_true", help="take the peers' times from earlier runs")
+    add("--upstream", action="store_true", help="compare with intentdsl")
+    add("--target", default="cpu", help="Treadle's target")
+    add("--lock", type=Path, metavar="FILE", help="a file to lock while timing")
     add("--out", type=Path, default=Path("build/bench"), help="a folder for the JSON and chart")
     add("--rounds", type=int, default=3, help="turns that each contestant gets")
-    add("--seconds", type=float, default=0.4, help="the length of a turn")
+    add("--seconds", type=float, default=0.06, help="the length of a turn")
     options = parser.parse_args()
-    names = [name for name in CASES if any(word in name for word in options.words or [""])]
-    if not names:
-        parser.error(f"no case matches; they are {', '.join(CASES)}")
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    if names & BESIDE_POCL.keys() and not which(options.pocl):
-        parser.error(f"{options.pocl} is missing; install conda-forge's pocl-cpu and pyopencl")
+    words = options.words or (BESIDE_UPSTREAM if options.upstream else [""])
+    problems = [p for p in PROBLEMS.values() if any(matches(p.name, each) for each in words)]
+    if not problems:
+        parser.error(f"no row matches; they are {', '.join(PROBLEMS)}")
+    who = [OURS, UPSTREAM] if options.upstream else [OURS, *PEERS]
+    who = options.who.split(",") if options.who else who
+    if unknown := [name for name in who if name not in MODULES]:
+        parser.error(f"{unknown[0]!r} is not among {', '.join(MODULES)}")
+    if UPSTREAM in who and not options.reuse and not UPSTREAM_PYTHON.exists():
+        parser.error("intentdsl is missing; run `make bench-upstream`")
+    try:
+        target_named(options.target)
+    except Error as error:
+        parser.error(str(error))
+    return _run(problems, who, options)
+
+
+def matches(name: str, words: str) -> bool:
+    """A word that is some example's whole name, such as `matmul`, means that example alone."""
+    examples = {problem.example.name for problem in PROBLEMS.values()}
+    return all(w == name.split()[0] if w in examples else w in name for w in words.split(","))
+
+
+def _run(problems: list[Problem], who: list[str], options: argparse.Namespace) -> int:
+    machine = {"cpu": host_target().cpu, "threads": thread_count()}
+    store = options.out / "peers-{cpu}-{threads}.json".format(**machine)
     options.out.mkdir(parents=True, exist_ok=True)
-    if names & BESIDE_C.keys():
-        _run(["cc", "-O3", "-march=native", "-pthread", HERE / "saxpy.c", "-o", _program(options)])
-    rows = []
-    for name in track(names, "Timing", console=Console(stderr=True), auto_refresh=False):
-        rows += _measure(name, options)
-    report(rows, {"cpu": host_target().cpu, "threads": thread_count()}, options.out)
-    print(f"Wrote results.json and results.svg in {options.out}", file=sys.stderr)
+    kept = json.loads(store.read_text()) if store.exists() else {}
+    peak, rows, failed = Peak(target_named(options.target), thread_count()), [], False
+    with ExitStack() as stack:
+        timed = [OURS] if options.reuse else who
+        field = [stack.enter_context(closing(Contestant(name, options.target))) for name in timed]
+        for problem in problems:
+            print(problem.name, file=sys.stderr)
+            times = _measure(problem, field, peak, options)
+            failed |= len(times) < len(field)
+            peers = {name: time for name, time in times.items() if name != OURS}
+            if options.reuse:
+                times |= {n: time for n, time in kept.get(problem.name, {}).items() if n in who}
+            elif options.rounds > 0 and peers:
+                kept[problem.name] = kept.get(problem.name, {}) | peers
+                store.write_text(json.dumps(kept, indent=2) + "\n")
+            rows.append(Row(problem, times))
+    if options.rounds > 0:
+        peers = [name for name in who if name != OURS]
+        run = Run(rows, peers, machine | {"target": options.target}, peak.flops, options.reuse)
+        report(run, options.out / ("upstream" if UPSTREAM in who else "results"))
+    return int(failed)
 
 
-def _program(options: argparse.Namespace) -> Path:
-    return options.out.absolute() / "saxpy"
-
-
-def _measure(name: str, options: argparse.Namespace) -> list[Row]:
-    module, turn = ["-m", "benchmarks.contestants"], [name, options.seconds]
-    commands = [("Treadle", [sys.executable, *module, "treadle", *turn])]
-    if name in BESIDE_POCL:
-        commands.append((POCL, [os.path.abspath(which(options.pocl)), *module, "pocl", *turn]))
-    if name in BESIDE_C:
-        for threads in {1, thread_count()}:
-            commands.append((C, [_program(options), BESIDE_C[name], threads, options.seconds]))
+def _measure(
+    problem: Problem, field: list[Contestant], peak: Peak, options: argparse.Namespace
+) -> dict[str, float]:
+    """The best time of each contestant that gives the right answer."""
     best: dict[str, float] = {}
-    for who, command in commands * options.rounds:
-        best[who] = min(float(_run(command)), best.get(who, float("inf")))
-    ours = best.pop("Treadle")
-    return [Row(name, peer, ours, seconds) for peer, seconds in best.items()]
 
+    @contextmanager
+    def attempt(contestant: Contestant) -> Iterator[None]:
+        try:
+            yield
+        except Failure as failure:
+            best.pop(contestant.name, None)
+            print(f"error: {contestant.name} on {problem.name}: {failure}", file=sys.stderr)
 
-def _run(command: list[object]) -> str:
-    words = [str(word) for word in command]
-    settings = {"POCL_CPU_MAX_CU_COUNT": str(thread_count()), "OPENBLAS_NUM_THREADS": "1"}
-    if not which(words[0]):
-        sys.exit(f"error: {words[0]} is not installed")
-    result = subprocess.run(
-        words, cwd=HERE.parent, env=os.environ | settings, capture_output=True, text=True
-    )
-    if result.returncode:
-        sys.exit(f"{result.stderr}error: {' '.join(words)} ended with status {result.returncode}")
-    return result.stdout
+    for contestant in field:
+        with attempt(contestant):
+            contestant.prepare(problem)
+            if contestant.name != UPSTREAM:
+                contestant.check_first_call(problem)
+            best[contestant.name] = float("inf")
+    with ExitStack() as stack:
+        if options.lock and options.rounds > 0:
+            fcntl.flock(stack.enter_context(options.lock.open("a")), fcntl.LOCK_EX)
+        for contestant in field:
+            if contestant.name == UPSTREAM and UPSTREAM in best:  # Its first call is a timing too.
+                with attempt(contestant):
+                    contestant.check_first_call(problem)
+        for _ in range(options.rounds):
+            if problem.example.name == "matmul":
+                peak.measure()
+            for contestant in [each for each in field if each.name in best]:
+                with attempt(contestant):
+                    seconds = contestant.time(options.seconds)
+                    best[contestant.name] = min(best[contestant.name], seconds)
+    return best
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

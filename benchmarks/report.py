@@ -1,61 +1,133 @@
-"""Measurements as a table, as JSON and as a chart."""
+"""A run's measurements as a table, as JSON and as a chart."""
 
 import json
+import sys
+from math import prod
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks.problems import SCALES, Problem
+from benchmarks.processes import OURS
 from treadle.support.timing import readable
+
+FLOOR = 0.9
 
 
 class Row(NamedTuple):
-    """The best seconds per launch of Treadle and of one peer."""
+    """The best seconds per call of each contestant that gave the right answer."""
 
-    case: str
-    peer: str
-    seconds: float
-    peer_seconds: float
+    problem: Problem
+    seconds: dict[str, float]
 
     @property
-    def speedup(self) -> float:
-        return self.peer_seconds / self.seconds
+    def fastest_peer(self) -> str | None:
+        return min(self.seconds.keys() - {OURS}, key=self.seconds.get, default=None)
+
+    @property
+    def speedup(self) -> float | None:
+        if OURS in self.seconds and self.fastest_peer:
+            return self.seconds[self.fastest_peer] / self.seconds[OURS]
+        return None
 
 
-def report(rows: list[Row], machine: dict[str, object], folder: Path) -> None:
-    groups = {row.peer: [each for each in rows if each.peer == row.peer] for row in rows}
-    means = {peer: geometric_mean(row.speedup for row in group) for peer, group in groups.items()}
-    title = f"{machine['cpu']}, {machine['threads']} threads"
-    for peer, group in groups.items():
-        table = Table("Kernel", "Treadle", peer, "Treadle's speed", title=title)
-        for column in table.columns[1:]:
-            column.justify = "right"
-        for row in group:
-            times = readable(row.seconds * 1e9), readable(row.peer_seconds * 1e9)
-            table.add_row(row.case, *times, f"{row.speedup:.2f}x", end_section=row is group[-1])
-        table.add_row("geometric mean", "", "", f"{means[peer]:.2f}x")
-        Console().print(table)
-    records = [{**row._asdict(), "speedup": row.speedup} for row in rows]
-    results = {"machine": machine, "rows": records, "geometric_mean": means}
-    (folder / "results.json").write_text(json.dumps(results, indent=2) + "\n")
-    _chart(groups, means, title, folder / "results.svg")
+class Run(NamedTuple):
+    rows: list[Row]
+    peers: list[str]
+    machine: dict[str, object]
+    peak: float  # FLOP/s, or 0 in a run without f32 matmul.
+    reused: bool
+
+    @property
+    def title(self) -> str:
+        title = "{target} on {cpu}, {threads} threads".format(**self.machine)
+        return title + ("; peers' times REUSED from an earlier run" if self.reused else "")
 
 
-def _chart(groups: dict[str, list[Row]], means: dict[str, float], title: str, path: Path) -> None:
+def report(run: Run, stem: Path) -> None:
+    results = _results(run)
+    _print(run, results)
+    stem.with_suffix(".json").write_text(json.dumps(results, indent=2) + "\n")
+    if results["geometric_mean"] and not run.reused:
+        _chart(run, results["geometric_mean"], stem.with_suffix(".svg"))
+        print(f"Wrote {stem}.json and {stem}.svg", file=sys.stderr)
+
+
+def _results(run: Run) -> dict:
+    ratios = {row.problem.name: row.speedup for row in run.rows if row.speedup}
+    shares = {
+        problem.name: {who: 2 * prod(problem.size) / t / run.peak for who, t in seconds.items()}
+        for problem, seconds in run.rows
+        if problem.example.name == "matmul"
+    }
+    rows = [
+        {"name": r.problem.name, "seconds": r.seconds, "peer": r.fastest_peer, "speedup": r.speedup}
+        for r in run.rows
+    ]
+    return {
+        "machine": run.machine,
+        "peers_reused": run.reused,
+        "rows": rows,
+        "geometric_mean": geometric_mean(ratios.values()) if ratios else None,
+        "rows_compared": len(ratios),
+        "slow_rows": {name: ratio for name, ratio in ratios.items() if ratio < FLOOR},
+        "fma_peak_gflops": run.peak / 1e9 or None,
+        "share_of_peak": shares,
+    }
+
+
+def _print(run: Run, results: dict) -> None:
+    who = [OURS, *run.peers]
+    table = Table("kernel", *who, "speed", "beside", box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
+    for column in table.columns[1:-1]:
+        column.justify = "right"
+    for row in run.rows:
+        times = [readable(row.seconds[name] * 1e9) if name in row.seconds else "-" for name in who]
+        speed = f"{row.speedup:.2f}x" if row.speedup else "-"
+        table.add_row(row.problem.name, *times, speed, row.fastest_peer)
+    print(run.title)
+    Console(width=130).print(table)
+    if mean := results["geometric_mean"]:
+        counted = f"{results['rows_compared']} of {len(run.rows)} rows"
+        print(f"Geometric mean beside the fastest peer of each row: {mean:.2f}x over {counted}")
+        slow = [f"{name} ({ratio:.2f}x)" for name, ratio in results["slow_rows"].items()]
+        print(f"Under {FLOOR}x: {', '.join(slow) or 'none'}")
+    if run.peak:
+        print(f"f32 FMA peak: {run.peak / 1e9:.0f} GFLOP/s")
+    for name, shares in results["share_of_peak"].items():
+        print(f"  {name}: " + ", ".join(f"{who} {share:.0%}" for who, share in shares.items()))
+
+
+def _chart(run: Run, mean: float, path: Path) -> None:
+    """A column for each example and a mark for each size, on a logarithmic scale."""
+    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    heights = [len(group) for group in groups.values()]
-    figure = Figure((7, 0.32 * sum(heights) + 0.9 * len(heights) + 0.4), layout="constrained")
-    panels = figure.subplots(len(groups), height_ratios=heights, squeeze=False)[:, 0]
-    for axes, (peer, group) in zip(panels, groups.items(), strict=True):
-        bars = axes.barh([row.case for row in group], [row.speedup for row in group], 0.7)
-        axes.bar_label(bars, fmt="{:.2f}x", padding=3)
-        axes.axvline(1, color="black", linewidth=0.8)
-        axes.set_xlabel(f"times the speed of {peer} (geometric mean {means[peer]:.2f})")
-        axes.margins(x=0.12)
-        axes.invert_yaxis()
+    rows = [row for row in run.rows if row.speedup]
+    names = list(dict.fromkeys(row.problem.example.name for row in rows))
+    style = {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}
+    with rc_context(style | {"font.sans-serif": ["DejaVu Sans", "Arial"]}):
+        figure = Figure((8.5, 3.9), layout="constrained")
+        axes = figure.subplots()
+        for scale, marker, colour in zip(
+            SCALES, "osD", ("#9ecae1", "#3182bd", "#08306b"), strict=True
+        ):
+            chosen = [row for row in rows if row.problem.scale == scale]
+            places = [names.index(row.problem.example.name) for row in chosen]
+            ratios = [row.speedup for row in chosen]
+            axes.plot(places, ratios, marker, color=colour, markersize=5, label=scale)
+        axes.axhline(1, color="black", linewidth=0.9)
+        axes.axhline(mean, color="#d95f02", linestyle="--", label=f"geometric mean {mean:.2f}x")
+        axes.set_yscale("log", base=2)
+        axes.yaxis.set_major_formatter("{x:g}x")
+        axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
+        axes.grid(color="#e8e8e8")
         axes.spines[["top", "right"]].set_visible(False)
-    figure.suptitle(f"Treadle on {title}")
-    figure.savefig(path)
+        figure.legend(loc="outside lower center", ncols=4, frameon=False)
+        axes.set_title(f"Treadle's speed over the fastest of {', '.join(run.peers)}", loc="left")
+        axes.set_title(run.title, loc="right", fontsize=8, color="#666666")
+        figure.savefig(path, metadata={"Date": None, "Creator": None})

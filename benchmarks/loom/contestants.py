@@ -1,4 +1,4 @@
-"""Checks and times one case on Treadle or PoCL: `-m benchmarks.contestants WHO CASE SECONDS`.
+"""Checks and times one case on Treadle or PoCL. Its arguments are `WHO CASE SECONDS`.
 
 Each measurement is a process of its own, so nobody's threads compete with another's. It prints the
 best seconds per launch, over batches of launches, with compilation and transfers left out.
@@ -11,7 +11,7 @@ from time import perf_counter
 
 import numpy as np
 
-from benchmarks.cases import CASES, Case
+from benchmarks.loom.cases import CASES, Case
 
 HERE = Path(__file__).parent
 _BATCH_SECONDS = 0.002
@@ -23,7 +23,7 @@ Batch = Callable[[int], float]
 def on_treadle(case: Case) -> tuple[Batch, Callable[[], np.ndarray]]:
     import treadle
 
-    launch = treadle.load(HERE.parent / "examples" / f"{case.example}.loom")[case.kernel]
+    launch = treadle.load(HERE.parent.parent / "examples" / f"{case.example}.loom")[case.kernel]
     launch, arguments = launch[case.workload], tuple(map(_for_treadle, case.arguments))
 
     def batch(count: int) -> float:

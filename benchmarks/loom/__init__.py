@@ -1,0 +1,1 @@
+"""The Loom examples beside PoCL and C. Run `python -m benchmarks.loom`."""
