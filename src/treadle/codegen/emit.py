@@ -65,6 +65,7 @@ class Emitter(Function):
         self.values: dict[Value, Lanes] = {}
         self.status = Lanes(self, "%status", "ptr", 1)
         self.heap: Lanes | None = None
+        self.reserves: dict[Op, Lanes] = {}
         self.returned = "void"
 
     def define(self, frame: Frame) -> None:
@@ -75,6 +76,9 @@ class Emitter(Function):
             value = self.values[argument] = self.fresh(*lowered(argument.type))
             noalias = " noalias" if position in op.get("noalias", ()) else ""
             parameters.append(f"{value.type}{noalias} {value.text}")
+        for reserve in frame.reserves:
+            self.reserves[reserve] = self.alloca(16, 16)
+            self.reserves[reserve].store(self.constant("i64", 2, 0))
         self.heap = frame.allocate(self, self.status, "%failed", self.values)
         self.run(body, [self.values[argument] for argument in body.args])
         self.lines.append("unreachable")
@@ -90,6 +94,8 @@ class Emitter(Function):
     def leave(self, result: str) -> None:
         if self.heap is not None:
             self.call_void("free", self.heap)
+        for cell in self.reserves.values():
+            self.call_void("free", cell.load("ptr"))
         self.lines.append(f"ret {result}")
 
     def run(self, block: Block, arguments: Sequence[Lanes] = ()) -> list[Lanes]:
@@ -309,6 +315,7 @@ HANDLERS: dict[str, Callable[..., Lanes | list[Lanes] | None]] = {
     "wave.scatter": _scatter,
     "wave.atomic": _atomic,
     "wave.prefetch": _prefetch,
+    "wave.reserve": tasks.reserve,
     "wave.scratch": tasks.scratch,
     "wave.parallel": lambda emitter, op, *operands: tasks.parallel(
         emitter, _symbol(emitter.frames[op["callee"]].definition), *operands

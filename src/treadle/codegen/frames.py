@@ -21,6 +21,23 @@ def _alignment(alloca: Op) -> int:
     return max(int(alloca.get("base_alignment", 1)), 64 if _size(alloca) >= 64 else 16)
 
 
+def allocate(function: Function, alignment: int, size: Lanes) -> Lanes:
+    function.unit.declare("declare noalias ptr @aligned_alloc(i64, i64) nounwind")
+    function.unit.declare("declare void @free(ptr) nounwind")
+    return function.call("ptr", 1, "aligned_alloc", f"i64 {alignment}, {size}")
+
+
+def granted(function: Function, memory: Lanes, status: Lanes, failed: str) -> Lanes:
+    """`memory`, unless it is null, when the function fails."""
+    refusal, onward = function.name(), function.name()
+    function.branch(memory.compare("eq", 0), refusal, onward, likely=False)
+    function.start(refusal)
+    status.store(function.constant("i64", 1, OUT_OF_MEMORY))
+    function.jump(failed)
+    function.start(onward)
+    return memory
+
+
 class Frame:
     """The scratch of one `func.def`. The smallest pieces go on the stack, the rest in one block."""
 
@@ -28,6 +45,7 @@ class Frame:
         self.definition = definition
         self.callees: set[str] = set()
         self.fails = False
+        self.reserves: list[Op] = []
         allocas = []
         for op in definition.walk():
             name = op.kind.name
@@ -35,8 +53,9 @@ class Frame:
                 allocas.append(op)
             elif name == "func.call":
                 self.callees.add(op["callee"])
-            elif name in ("wave.fail", "wave.parallel", "wave.scratch"):
+            elif name in ("wave.fail", "wave.parallel", "wave.scratch", "wave.reserve"):
                 self.fails = True
+                self.reserves += [op] * (name == "wave.reserve")
         self.stack: list[Op] = []
         self.heap: list[Op] = []
         used = 0
@@ -61,20 +80,17 @@ class Frame:
     def _allocate_heap(
         self, function: Function, status: Lanes, failed: str, values: dict[Value, Lanes]
     ) -> Lanes:
-        function.unit.declare("declare noalias ptr @aligned_alloc(i64, i64) nounwind")
-        function.unit.declare("declare void @free(ptr) nounwind")
         alignment = max(map(_alignment, self.heap))
         offsets = [0]
         for op in self.heap:
             offsets.append(offsets[-1] + -(-_size(op) // alignment) * alignment)
         total = min(offsets[-1], 1 << 62)
-        block = function.call("ptr", 1, "aligned_alloc", f"i64 {alignment}, i64 {total}")
-        refused, granted = function.name(), function.name()
-        function.branch(block.compare("eq", 0), refused, granted, likely=False)
-        function.start(refused)
-        status.store(function.constant("i64", 1, OUT_OF_MEMORY))
-        function.jump(failed)
-        function.start(granted)
+        block = granted(
+            function,
+            allocate(function, alignment, function.constant("i64", 1, total)),
+            status,
+            failed,
+        )
         for op, offset in zip(self.heap, offsets, strict=False):
             values[op.result] = block.at(offset)
         return block

@@ -1,4 +1,4 @@
-"""`wave.parallel` and `wave.scratch`, which call the runtime.
+"""`wave.parallel` and `wave.scratch`, which call the runtime, and `wave.reserve`.
 
 The runtime leaves the addresses of its two services just past the status words, so that compiled
 code names no symbol of it:
@@ -15,7 +15,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from treadle.codegen.builder import Function, Lanes
-from treadle.codegen.frames import OUT_OF_MEMORY
+from treadle.codegen.frames import allocate, granted
 from treadle.codegen.services import PARALLEL, SCRATCH, SIZE_CLASSES
 from treadle.ir.core import Op
 
@@ -29,14 +29,22 @@ def scratch(emitter: Emitter, op: Op, size: Lanes) -> Lanes:
     level = int(any(op in emitter.frames[task].definition.walk() for task in tasks))
     service = emitter.status.at(8 * SCRATCH).load("ptr")
     call = f"call noalias align 64 ptr {service.text}(i64 {level}, {size}) nounwind"
-    memory = emitter.value("ptr", 1, call)
-    refused, granted = emitter.name(), emitter.name()
-    emitter.branch(memory.compare("eq", 0), refused, granted, likely=False)
-    emitter.start(refused)
-    emitter.status.store(emitter.constant("i64", 1, OUT_OF_MEMORY))
-    emitter.jump("%failed")
-    emitter.start(granted)
-    return memory
+    return granted(emitter, emitter.value("ptr", 1, call), emitter.status, "%failed")
+
+
+def reserve(emitter: Emitter, op: Op, size: Lanes) -> Lanes:
+    """The op's cell holds its block and that block's size, and every exit frees the block."""
+    cell = emitter.reserves[op]
+
+    def grow() -> list[Lanes]:
+        emitter.call_void("free", cell.load("ptr"))
+        room = (size + (size >> 1) + 64) & -64
+        cell.store(allocate(emitter, 64, room))
+        cell.at(8).store(room)
+        return []
+
+    emitter.choose(size < cell.at(8).load("i64"), list, grow, likely=True)
+    return granted(emitter, cell.load("ptr"), emitter.status, "%failed")
 
 
 def parallel(emitter: Emitter, callee: str, count: Lanes, *captures: Lanes) -> None:

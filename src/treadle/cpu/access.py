@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from treadle.cpu.chunk import Chunk
 from treadle.cpu.lanes import Linear, Shape, Wide
 from treadle.cpu.routines import Transfer, room_for
-from treadle.ir.core import Op, Value
+from treadle.cpu.shuffles import transpose
+from treadle.ir.core import Type, Value
 from treadle.loom.build import shaped, size_of
 from treadle.loom.lowering.items import OUT_OF_BOUNDS
 from treadle.loom.types import BUFFER, I8, I64, INTEGERS, element_of, length_of
@@ -36,17 +37,26 @@ def is_scratch(buffer: Shape) -> bool:
 
 
 class Access:
-    """One `item.load` or `item.store` of a value of `type`. `flags` is its per-element mask."""
+    """One `item.load` or `item.store` of a value of `type`. `flags` is its per-element mask.
 
-    def __init__(self, chunk: Chunk, op: Op, shapes: Sequence[Shape], flags: Shape | None) -> None:
+    With no `problem` it needs no check, and unless it is `exact` idle lanes are in bounds too.
+    """
+
+    def __init__(
+        self,
+        chunk: Chunk,
+        type: Type,
+        shapes: Sequence[Shape],
+        flags: Shape | None = None,
+        problem: str | None = None,
+        exact: bool = False,
+    ) -> None:
         self.chunk, self.b = chunk, chunk.b
         *stored, self.buffer, self.start, self.length, self.offset = shapes
         self.value = stored[0] if stored else None
         known = isinstance(flags, Value) and chunk.b.known(flags) == 1
         self.flags = None if known else flags
-        self.problem: str | None = op.get("problem")
-        self.exact = bool(op.get("exact"))
-        self.type = (op["value"] if stored else op.result).type
+        self.type, self.problem, self.exact = type, problem, exact
         self.element, self.count = element_of(self.type), length_of(self.type)
         self.size = size_of(self.type)
         features = chunk.unit.target.features
@@ -57,20 +67,24 @@ class Access:
         shapes = (self.buffer, self.start, self.length, self.offset, self.value, self.flags)
         if chunk.width > 1 and all(x is None or isinstance(x, Value) for x in shapes):
             width, chunk.width = chunk.width, 1
-            with chunk.masked(None):
-                found = self.run()
-            chunk.width = width
+            found, chunk.width = self._unmasked(), width
             return found
         buffer, length, start = self.buffer, self.length, chunk.line(self.start)
         if not (isinstance(buffer, Value) and isinstance(length, Value) and start):
             return self._slowly()
-        if self.exact and chunk.mask:
-            return self._carefully()
+        if self.exact and (mask := chunk.mask):
+            if self.value is None and self._native:
+                return self._carefully()
+            return chunk.branch(self.b.all(mask), self._unmasked, self._carefully)
         offset = chunk.line(self.offset)
         address = self._plus(self.offset, self.start)
         if offset and (line := chunk.line(address)):
             return self._linear(buffer, length, offset, line)
         return self._scattered(buffer, length, chunk.wide(address))
+
+    def _unmasked(self) -> list[Shape]:
+        with self.chunk.masked(None):
+            return self.run()
 
     def _plus(self, x: Shape, y: Shape) -> Shape:
         if isinstance(x, Value) and isinstance(y, Value):
@@ -158,6 +172,9 @@ class Access:
             done += run.length
         parts = [b.load(shaped(run.length, self.element), buffer, run.offset) for run in runs]
         picks = [starts[lane] + at for lane in range(len(starts)) for at in range(self.count)]
+        side = len(runs)
+        if side > 2 and picks == [at % side * side + at // side for at in range(side * side)]:
+            return self._result(b.concat(transpose(b, parts)))
         return self._result(b.permute(parts, picks))
 
     def _store(

@@ -15,7 +15,7 @@ from treadle.cpu.routines import each_lane
 from treadle.ir.core import Op, Type, Value
 from treadle.loom.build import Builder
 from treadle.loom.lowering.items import MISALIGNED
-from treadle.loom.types import INTEGERS
+from treadle.loom.types import BUFFER, I64, INTEGERS
 
 _NOT_COMBINING = ("xchgi", "xchgf", "cmpxchg", "load")
 
@@ -57,7 +57,7 @@ def atomic(
         return read
 
     operands = [*shapes, expected] if expected else shapes
-    types = [*(operand.type for operand in op.operands), type]
+    types = [type, BUFFER, I64, I64, I64, type]
     readers = [reader(at, shape, types[at]) for at, shape in enumerate(operands)]
     olds = chunk.scratch("data", chunk.width * type.bytes)
 

@@ -96,6 +96,8 @@ class Chunk(Lanes):
             self.fail(code, message, *(self.pick(detail, lane) for detail in details))
 
         b.branch(failed, report)
+        if isinstance(condition, Value):
+            b.learn(condition)
 
     def require_inside(self, offset: Value, size: Value | int, length: Value, problem: str) -> None:
         b = self.b

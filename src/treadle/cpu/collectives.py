@@ -20,7 +20,7 @@ from treadle.loom.build import Builder
 from treadle.loom.integers import Facts
 from treadle.loom.kernel import Kernel
 from treadle.loom.lowering.control import without
-from treadle.loom.lowering.state import Handler, Lowering, plain, registrar
+from treadle.loom.lowering.state import Handler, KernelLowering, plain, registrar
 from treadle.loom.types import I32, I64, INTEGERS, element_of
 
 HANDLERS: dict[str, Handler] = {}
@@ -29,7 +29,7 @@ handles = registrar(HANDLERS)
 _LONG_STRIDE = 2048  # Elements.
 
 
-class GroupLowering(Lowering):
+class GroupLowering(KernelLowering):
     """A kernel body's lowering. `present` is false for the items that only pad the workgroup."""
 
     def __init__(

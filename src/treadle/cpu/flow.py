@@ -13,11 +13,13 @@ from math import gcd
 from treadle.cpu.chunk import Shapes, Unit
 from treadle.cpu.lanes import Linear, Shape, Test, Wide
 from treadle.cpu.straight import Straight
+from treadle.cpu.widths import pays
 from treadle.ir.core import Block, Op, Value
 from treadle.loom.build import Builder
 from treadle.loom.integers import DIVISIONS
 from treadle.loom.types import I1, I32, I64
 
+WISHES = 2
 _SPECULATED_OPS = 16  # An arm of up to this many pure ops runs without asking if any lane needs it.
 
 
@@ -25,6 +27,16 @@ class Flow(Straight):
     def __init__(self, b: Builder, unit: Unit) -> None:
         super().__init__(b, unit)
         self.handlers |= {"scf.if": self._if, "scf.for": self._for, "scf.while": self._while}
+
+    def best(self, body: Block, width: int, build: Callable[[int], object]) -> None:
+        """Builds a loop over `body` with `width` lanes, or with one if they turn out not to pay."""
+        for choice in (width, 1):
+            with self.b.inside(trial := self.b.nested()):
+                build(choice)
+            if choice == 1 or pays(body, self.usual, width, self.unit.target):
+                break
+        self.b.adopt(trial)
+        self.width, self.wishes = 1, 0
 
     def _if(self, op: Op) -> list[Shape]:
         b, (condition,) = self.b, self._all(op.operands)

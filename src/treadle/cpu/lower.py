@@ -24,7 +24,7 @@ from treadle.loom.kernel import Kernel
 from treadle.loom.lowering import control, memory, numbers
 from treadle.loom.lowering.items import CONFIGURATION
 from treadle.loom.lowering.numbers import convert
-from treadle.loom.lowering.state import Buffer, Lowering, plain
+from treadle.loom.lowering.state import Buffer, KernelLowering, plain
 from treadle.loom.types import BUFFER, F64, I64, Scalar, element_of
 from treadle.support.errors import KernelError, Unsupported
 from treadle.support.source import Span
@@ -106,7 +106,7 @@ def _arguments(b: Builder, kernel: Kernel) -> list[Value | Buffer]:
 def _configure(kernel: Kernel) -> tuple[Builder, list[Value], list[Value]]:
     """The host region in item form, with the workgroup counts and size that it finds."""
     b = _entry(kernel, 0)
-    lowering = Lowering(b, kernel, _HOST, b.constant(0), 1)
+    lowering = KernelLowering(b, kernel, _HOST, b.constant(0), 1)
     config = lowering.block(kernel.host, _arguments(b, kernel)[: len(kernel.host.args)])
     b.span = config.span
     cluster = [config.get(f"workgroup_cluster_size_{axis}", 1) for axis in "xyz"]

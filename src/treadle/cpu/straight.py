@@ -54,14 +54,14 @@ class Straight(Chunk):
             STORE.name: self._access,
             ATOMIC.name: self._atomic,
             CHECK.name: self._check,
-            CALL.name: lambda op: self.call(op["routine"], *self._scalars(op.operands)),
+            CALL.name: lambda op: self.call(op["routine"], *self.scalars(op.operands)),
         }
 
     def function(self, block: Block, args: Sequence[Value]) -> list[Value]:
         """Builds a top-level block, and gives what its terminator takes."""
         self.used.update(value for op in block.ops for inner in op.walk() for value in inner.uses())
         self.block(block, args)
-        return self._scalars(block.ops[-1].operands)
+        return self.scalars(block.ops[-1].operands)
 
     def block(self, block: Block, args: Shapes = ()) -> list[Shape]:
         self.shapes.update(zip(block.args, args, strict=True))
@@ -84,12 +84,12 @@ class Straight(Chunk):
         if op.name.endswith(".constant"):
             return [self.b.constant(folds.elements(op.result) or (), op.result.type)]
         found = self.handlers.get(op.name, self._lanewise)(op)
-        return found if isinstance(found, list) else [found]
+        return found if isinstance(found, list) else [found] * len(op.results)
 
     def _all(self, values: Sequence[Value]) -> list[Shape]:
         return [self.settled(self.shapes[value]) for value in values]
 
-    def _scalars(self, values: Sequence[Value]) -> list[Value]:
+    def scalars(self, values: Sequence[Value]) -> list[Value]:
         return self.pack(self._all(values), [False] * len(values))
 
     def _wish(self, op: Op) -> Value | None:
@@ -136,7 +136,7 @@ class Straight(Chunk):
         return self.b.emit(op.kind, [result.type for result in op.results], **op.attrs).results
 
     def _alloca(self, op: Op) -> Value:
-        size = self.b.known(self._scalars(op.operands)[0]) or 1
+        size = self.b.known(self.scalars(op.operands)[0]) or 1
         return self.b.allocate(size, op["base_alignment"], zeroed=True)
 
     def _lanewise(self, op: Op) -> Shape:
@@ -174,7 +174,7 @@ class Straight(Chunk):
     def _select(self, op: Op) -> Shape:
         shapes = self._all(op.operands)
         if all(isinstance(shape, Value) for shape in shapes):
-            return self.b.select(*self._scalars(op.operands))
+            return self.b.select(*self.scalars(op.operands))
         return self.select(shapes[0], shapes[1], shapes[2], op.result.type)
 
     def _bitcast(self, op: Op) -> Shape:
@@ -218,7 +218,8 @@ class Straight(Chunk):
         return self._all([op[field]])[0] if field in op.attrs else None
 
     def _access(self, op: Op) -> list[Shape]:
-        return Access(self, op, self._all(op.operands), self._optional(op, "mask")).run()
+        type, flags = (op.results or op.operands)[0].type, self._optional(op, "mask")
+        return Access(self, type, self._all(op.operands), flags, op.get("problem")).run()
 
     def _atomic(self, op: Op) -> Shape:
         expected = self._optional(op, "expected")

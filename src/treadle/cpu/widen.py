@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from treadle.cpu.chunk import Unit
-from treadle.cpu.flow import Flow
+from treadle.cpu.flow import WISHES, Flow
 from treadle.cpu.group import GROUP, ITEM, ITEMS, LOCATE, Geometry, Slot
 from treadle.cpu.lanes import Shape
-from treadle.cpu.widths import choose_width, pays
+from treadle.cpu.widths import choose_width
 from treadle.ir.core import Block, Op, Value
 from treadle.loom.build import Builder
 from treadle.loom.integers import DIVISIONS
 from treadle.loom.types import I64
-
-WISHES = 2
 
 
 class Widener(Flow):
@@ -23,12 +21,12 @@ class Widener(Flow):
         self.handlers |= {ITEMS.name: self._items, LOCATE.name: self._locate}
 
     def _items(self, op: Op) -> list[Shape]:
-        b, body, (first,) = self.b, op.regions[0].entry, self._scalars(op.operands)
+        b, body, (first,) = self.b, op.regions[0].entry, self.scalars(op.operands)
         count = b.constant(op["count"])
         local = {*body.args, *(x for inner in op.walk() for x in inner.results)}
         for limit, extra in _limits(body, body.args[0]):
             if self._hoist(limit, local):
-                most = b.add(b.apply("minui", *self._scalars([limit]), self.geometry.items), extra)
+                most = b.add(b.apply("minui", *self.scalars([limit]), self.geometry.items), extra)
                 count = b.apply("minsi", count, b.sub(most, first))
         fewest = 1 << max(b.facts(count).high - 1, 0).bit_length()
         widest = min(choose_width(body, self.unit.target), op["count"] & -op["count"], fewest)
@@ -37,13 +35,11 @@ class Widener(Flow):
             self.wishes = WISHES
             self.block(body, [self.linear(b.add(first, done), range(self.width)) or done])
 
-        for self.width in (widest, 1):
-            with b.inside(trial := b.nested()):
-                b.loop(0, count, self.width, chunk, unroll=0)
-            if self.width == 1 or pays(body, self.usual, self.width, self.unit.target):
-                break
-        b.adopt(trial)
-        self.width, self.wishes = 1, 0
+        def run(width: int) -> None:
+            self.width = width
+            b.loop(0, count, width, chunk, unroll=0)
+
+        self.best(body, widest, run)
         return []
 
     def _hoist(self, value: Value, local: set[Value]) -> bool:

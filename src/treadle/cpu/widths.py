@@ -13,7 +13,6 @@ from treadle.codegen.target import Target
 from treadle.cpu.lanes import Shape, Wide
 from treadle.ir.core import Block, Value
 from treadle.loom.build import size_of
-from treadle.loom.lowering.items import LOAD, STORE
 from treadle.loom.types import BUFFER, I1, I64
 
 WIDEST = 32
@@ -42,7 +41,7 @@ def choose_width(body: Block, target: Target) -> int:
 def pays(body: Block, shapes: Mapping[Value, Shape], width: int, target: Target) -> bool:
     """Whether code whose values took these shapes should beat one item at a time."""
     scalar, vector = _cycles(body, shapes, width, target)
-    return vector < 1.2 * scalar
+    return vector <= 1.2 * scalar
 
 
 def _cycles(
@@ -55,9 +54,7 @@ def _cycles(
         return any(isinstance(shapes.get(value), Wide) for value in values)
 
     for op in block.ops[:-1]:
-        words = max(
-            (size_of(value.type) / 4 for value in (*op.results, *op.operands[:1])), default=1
-        )
+        words = max((size_of(value.type) / 4 for value in op.results), default=1)
         if op.regions:
             costs = [_cycles(region.entry, shapes, width, target) for region in op.regions]
             one, many = (sum(side) for side in zip(*costs, strict=True))
@@ -67,9 +64,9 @@ def _cycles(
                 one = one / 2 + 4 if apart else one
             else:  # Together, lanes wait for the slowest.
                 one, many = _TRIPS * max(one, 3) + 12 * apart, _TRIPS * many * (1 + apart)
-        elif op.kind in (LOAD, STORE):
-            one = 0.7
-            many = 24 / native if wide(op["offset"]) else 0.7 * min(words / native, 1)
+        elif op.name.endswith((".load", ".store")):
+            one, address = 0.7, op["indices"] if "indices" in op.attrs else [op["offset"]]
+            many = 24 / native if wide(*address) else 0.7 * words / native
         else:
             function = op.kind.lanewise or "add"
             costly = function.endswith("f") and not function.startswith(_SIMPLE)

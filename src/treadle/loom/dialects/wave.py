@@ -73,6 +73,12 @@ ROWS = [
         "function returns. A function has at most one, and only an entry or a task may.",
     ),
     OpKind(
+        "wave.reserve",
+        ["bytes"],
+        effect="read",
+        doc="The same for a size that is known only here. It lasts until the op runs again.",
+    ),
+    OpKind(
         "wave.parallel",
         ["count", "captures..."],
         effect="write",

@@ -6,7 +6,7 @@ its accesses are checked, and its divisions may meet a zero.
 An access reaches `offset` bytes into the `length` bytes that begin `start` bytes into `buffer`.
 `start` is non-zero only for private memory, which is one allocation for the whole workgroup.
 `problem` is the message for an access out of bounds, a template over the byte and the length. An
-access without one needs no check; if it is not `exact`, idle lanes' addresses are safe too.
+access without one needs no check, in active lanes or idle ones.
 """
 
 from treadle.ir.table import OpKind

@@ -12,7 +12,15 @@ from treadle.loom import folds
 from treadle.loom.build import shaped
 from treadle.loom.integers import Facts, transfer
 from treadle.loom.lowering.items import ATOMIC, LOAD, OUT_OF_BOUNDS, STORE
-from treadle.loom.lowering.state import Buffer, Handler, Lowering, Strides, View, plain, registrar
+from treadle.loom.lowering.state import (
+    Buffer,
+    Handler,
+    KernelLowering,
+    Strides,
+    View,
+    plain,
+    registrar,
+)
 from treadle.loom.types import BUFFER, I1, I8, I32, I64, Encoding, Scalar, element_of, length_of
 from treadle.support.errors import Unsupported
 
@@ -26,7 +34,7 @@ Run = tuple[Value, int]
 
 
 @handles("buffer.alloca")
-def _alloca(lower: Lowering, op: Op) -> Buffer:
+def _alloca(lower: KernelLowering, op: Op) -> Buffer:
     b, length = lower.b, lower[op["byte_length"]]
     if op["memory_space"] not in ("workgroup", "private"):
         raise Unsupported(f"a kernel cannot allocate {op['memory_space']} memory", op.span)
@@ -52,7 +60,7 @@ def _alloca(lower: Lowering, op: Op) -> Buffer:
     return Buffer(pointer, b.mul(lower.item, size if private else 0), length)
 
 
-def _is_interleavable(lower: Lowering, buffer: Value) -> bool:
+def _is_interleavable(lower: KernelLowering, buffer: Value) -> bool:
     """Whether private memory is only ever an array of one size of element.
 
     Then each element can lie beside the same one of the next item, and lanes share plain accesses.
@@ -68,7 +76,7 @@ def _is_interleavable(lower: Lowering, buffer: Value) -> bool:
     return len(sizes) == 1 and all(op and op["value"] % min(sizes) == 0 for op in known)
 
 
-def _promised(lower: Lowering, value: Value) -> Facts:
+def _promised(lower: KernelLowering, value: Value) -> Facts:
     """The range of a size if the author's assumptions hold, which the caller must check."""
     facts, op = lower.b.facts(lower[value]), value.op
     if op is None or facts.constant is not None:
@@ -89,7 +97,7 @@ def _promised(lower: Lowering, value: Value) -> Facts:
 
 
 @handles("wave.data")
-def _data(lower: Lowering, op: Op) -> Buffer:
+def _data(lower: KernelLowering, op: Op) -> Buffer:
     b = lower.b
     with b.inside(b.root):
         pointer = b.pure("wave.data", BUFFER, contents=op["contents"])
@@ -101,21 +109,21 @@ def _data(lower: Lowering, op: Op) -> Buffer:
     *("encoding.layout.assume.dense", "encoding.layout.assume.strided", "encoding.assume.spec"),
     "view.refine",
 )
-def _identity(lower: Lowering, op: Op) -> list[Any]:
+def _identity(lower: KernelLowering, op: Op) -> list[Any]:
     return lower.all(op.operands[: len(op.results)])
 
 
 @handles("encoding.layout.dense", "encoding.layout.strided")
-def _layout(lower: Lowering, op: Op) -> Strides:
+def _layout(lower: KernelLowering, op: Op) -> Strides:
     return Strides(tuple(lower.all(op["strides"])) if "strided" in op.name else None)
 
 
 @handles("encoding.define")
-def _define(lower: Lowering, op: Op) -> Strides:
+def _define(lower: KernelLowering, op: Op) -> Strides:
     return _static_layout(lower, op["spec"], op)
 
 
-def _static_layout(lower: Lowering, layout: Encoding, op: Op) -> Strides:
+def _static_layout(lower: KernelLowering, layout: Encoding, op: Op) -> Strides:
     parameters = dict(layout.parameters)
     if layout.family == "encoding.layout.dense":
         return Strides(None)
@@ -127,7 +135,7 @@ def _static_layout(lower: Lowering, layout: Encoding, op: Op) -> Strides:
 
 
 @handles("buffer.view")
-def _view(lower: Lowering, op: Op) -> View:
+def _view(lower: KernelLowering, op: Op) -> View:
     b, type = lower.b, op.result.type
     layout = Strides(None)
     if type.layout is not None:
@@ -148,31 +156,31 @@ def _view(lower: Lowering, op: Op) -> View:
     return View(buffer, offset, tuple(strides[: len(type.shape)]))
 
 
-def offset_of(lower: Lowering, view: View, indices: Sequence[Value]) -> Value:
+def offset_of(lower: KernelLowering, view: View, indices: Sequence[Value]) -> Value:
     """The byte offset of an element. `indices` cover the last axes."""
     strides = view.strides[len(view.strides) - len(indices) :]
     return reduce(lower.b.add, map(lower.b.mul, indices, strides), view.offset)
 
 
-def origin_of(lower: Lowering, op: Op) -> View:
+def origin_of(lower: KernelLowering, op: Op) -> View:
     """The view that starts at an access's `indices`."""
     view: View = lower[op["view"]]
     return view._replace(offset=offset_of(lower, view, lower.all(op.get("indices", ()))))
 
 
 @handles("view.subview")
-def _subview(lower: Lowering, op: Op) -> View:
+def _subview(lower: KernelLowering, op: Op) -> View:
     view: View = lower[op["source"]]
     return view._replace(offset=offset_of(lower, view, lower.all(op["offsets"])))
 
 
 @handles("buffer.length")
-def _length(lower: Lowering, op: Op) -> Any:
+def _length(lower: KernelLowering, op: Op) -> Any:
     return lower[op["buffer"]].length
 
 
 @handles("buffer.pack")
-def _pack(lower: Lowering, op: Op) -> list[Value]:
+def _pack(lower: KernelLowering, op: Op) -> list[Value]:
     b = lower.b
 
     def rounded(value: Value, align: int) -> Value:
@@ -185,7 +193,7 @@ def _pack(lower: Lowering, op: Op) -> list[Value]:
     return [rounded(end, max(op["alignments"], default=1)), *starts]
 
 
-def _place(lower: Lowering, buffer: Buffer, offset: Value, op: Op) -> dict[str, Any]:
+def _place(lower: KernelLowering, buffer: Buffer, offset: Value, op: Op) -> dict[str, Any]:
     pointer, start, length = buffer
     problem = f"{op.name} is out of bounds: it reaches byte {{0}} of a buffer of {{1}} bytes"
     if pointer in lower.interleaved:
@@ -212,7 +220,7 @@ def _apart(offset: Value) -> tuple[Value | None, int]:
 
 
 def read(
-    lower: Lowering,
+    lower: KernelLowering,
     op: Op,
     buffer: Buffer,
     runs: Sequence[Run],
@@ -230,7 +238,7 @@ def read(
 
 
 def write(
-    lower: Lowering,
+    lower: KernelLowering,
     op: Op,
     buffer: Buffer,
     runs: Sequence[Run],
@@ -247,12 +255,12 @@ def write(
     _keep_volatile(lower, op)
 
 
-def _keep_volatile(lower: Lowering, op: Op) -> None:
+def _keep_volatile(lower: KernelLowering, op: Op) -> None:
     if "volatile" in op.get("flags", ()):
         lower.b.emit("buffer.fence", scope="device", ordering="acq_rel")
 
 
-def _runs(lower: Lowering, op: Op, data: Value) -> list[Run]:
+def _runs(lower: KernelLowering, op: Op, data: Value) -> list[Run]:
     """Where each element of `data`, the value that an access loads or stores, lies."""
     b, view = lower.b, origin_of(lower, op)
     shape: tuple[int, ...] = getattr(data.type, "shape", ())
@@ -270,12 +278,12 @@ def _runs(lower: Lowering, op: Op, data: Value) -> list[Run]:
     return [(offset_of(lower, view, [step]), 1) for step in steps]
 
 
-def _mask(lower: Lowering, op: Op) -> Value | None:
+def _mask(lower: KernelLowering, op: Op) -> Value | None:
     return lower[op["mask"]] if "mask" in op.kind.positions else None
 
 
 def _masked(
-    lower: Lowering, op: Op, access: Callable[[Value | None], list[Value] | None]
+    lower: KernelLowering, op: Op, access: Callable[[Value | None], list[Value] | None]
 ) -> list[Value]:
     """Leaves the mask out wherever a scalar test shows that it is all true."""
     mask = _mask(lower, op)
@@ -289,7 +297,7 @@ def _masked(
     "view.load",
     *(f"vector.{name}" for name in ("load", "load.mask", "load.expand", "gather", "gather.mask")),
 )
-def _load(lower: Lowering, op: Op) -> list[Value]:
+def _load(lower: KernelLowering, op: Op) -> list[Value]:
     element, runs = element_of(plain(op.result.type)), _runs(lower, op, op.result)
 
     def access(mask: Value | None) -> list[Value]:
@@ -303,7 +311,7 @@ def _load(lower: Lowering, op: Op) -> list[Value]:
     *("view.store", "vector.store", "vector.store.mask", "vector.store.compress"),
     *("vector.scatter", "vector.scatter.mask"),
 )
-def _store(lower: Lowering, op: Op) -> None:
+def _store(lower: KernelLowering, op: Op) -> None:
     if (value := lower[op["value"]]) is not None:
         runs = _runs(lower, op, op["value"])
         _masked(lower, op, partial(write, lower, op, lower[op["view"]].buffer, runs, value))
@@ -313,7 +321,7 @@ def _store(lower: Lowering, op: Op) -> None:
     *(f"view.atomic.{name}" for name in ("reduce", "rmw", "cmpxchg", "load", "store")),
     *(f"vector.atomic.{name}" for name in ("reduce", "reduce.mask", "rmw", "rmw.mask", "cmpxchg")),
 )
-def _atomic(lower: Lowering, op: Op) -> Value | None:
+def _atomic(lower: KernelLowering, op: Op) -> Value | None:
     b, name = lower.b, op.name.split(".")[2]
     data = op.get("value") or op.get("replacement") or op.result
     if (length := length_of(data.type)) == 0:
@@ -345,37 +353,37 @@ def _atomic(lower: Lowering, op: Op) -> Value | None:
 
 
 @handles("view.prefetch")
-def _prefetch(lower: Lowering, op: Op) -> None:
+def _prefetch(lower: KernelLowering, op: Op) -> None:
     """A hint that was placed for a GPU's latencies; a CPU's own prefetchers do better."""
 
 
 @handles("buffer.fence")
-def _fence(lower: Lowering, op: Op) -> None:
+def _fence(lower: KernelLowering, op: Op) -> None:
     lower.b.emit("buffer.fence", **op.attrs)
 
 
-def _byte(lower: Lowering, op: Op, side: str, at: Value | int = 0) -> Value:
+def _byte(lower: KernelLowering, op: Op, side: str, at: Value | int = 0) -> Value:
     offset = lower.b.add(lower[op.get(f"{side}_offset") or op["byte_offset"]], at)
     return read(lower, op, lower[op[side]], [(offset, 1)], I8)
 
 
-def _put(lower: Lowering, op: Op, byte: Value, at: Value | int = 0) -> None:
+def _put(lower: KernelLowering, op: Op, byte: Value, at: Value | int = 0) -> None:
     offset = lower.b.add(lower[op.get("target_offset") or op["byte_offset"]], at)
     write(lower, op, lower[op["target"]], [(offset, 1)], byte)
 
 
 @handles("buffer.load.i8.u")
-def _load_byte(lower: Lowering, op: Op) -> Value:
+def _load_byte(lower: KernelLowering, op: Op) -> Value:
     return lower.b.resize(_byte(lower, op, "source"), I32, signed=False)
 
 
 @handles("buffer.store.i8")
-def _store_byte(lower: Lowering, op: Op) -> None:
+def _store_byte(lower: KernelLowering, op: Op) -> None:
     _put(lower, op, lower.b.resize(lower[op["value"]], I8))
 
 
 def _over_bytes(
-    lower: Lowering,
+    lower: KernelLowering,
     op: Op,
     sides: Sequence[str],
     body: Callable[..., Sequence[Value] | None],
@@ -396,7 +404,7 @@ def _over_bytes(
 
 
 @handles("buffer.copy")
-def _copy(lower: Lowering, op: Op) -> None:
+def _copy(lower: KernelLowering, op: Op) -> None:
     b = lower.b
     source, target = (
         reduce(b.add, [*lower.parts(lower[op[side]])[:2], lower[op[f"{side}_offset"]]])
@@ -412,7 +420,7 @@ def _copy(lower: Lowering, op: Op) -> None:
 
 
 @handles("buffer.fill")
-def _fill(lower: Lowering, op: Op) -> None:
+def _fill(lower: KernelLowering, op: Op) -> None:
     b, pattern = lower.b, lower[op["pattern"]]
     size = pattern.type.bytes
     word = b.resize(pattern, I8, signed=False) if pattern.type is I1 else pattern
@@ -425,7 +433,7 @@ def _fill(lower: Lowering, op: Op) -> None:
 
 
 @handles("buffer.compare")
-def _compare(lower: Lowering, op: Op) -> list[Value]:
+def _compare(lower: KernelLowering, op: Op) -> list[Value]:
     b = lower.b
 
     def step(at: Value, order: Value) -> list[Value]:

@@ -68,20 +68,13 @@ class Lowering:
 
     A source value becomes a `Value`, a `Buffer`, a `View`, `Strides`, or None if it is a vector of
     no elements. `handlers` are found by op name, or under `lanewise` for all such ops.
-    `item` is the work-item's position among the `items` that share the workgroup's allocations.
     """
 
-    def __init__(
-        self, b: Builder, kernel: Kernel, handlers: Mapping[str, Handler], item: Value, items: int
-    ) -> None:
+    def __init__(self, b: Builder, handlers: Mapping[str, Handler]) -> None:
         self.b = b
-        self.kernel = kernel
         self.handlers = handlers
-        self.item = item
-        self.items = items
         self.depth = 0  # How many blocks are open.
         self.values: dict[Value, Any] = {}
-        self.interleaved: set[Value] = set()  # Private memory in which items' elements alternate.
         self.full: dict[Value, Value] = {}  # For a mask, a condition under which it is all true.
 
     def __getitem__(self, source: Value | int) -> Any:
@@ -154,6 +147,19 @@ class Lowering:
         if isinstance(model, tuple):
             return tuple.__new__(type(model), [self.assemble(item, parts) for item in model])
         return None if model is None else next(parts)
+
+
+class KernelLowering(Lowering):
+    """`item` is the work-item's position among the `items` that share a workgroup's memory."""
+
+    def __init__(
+        self, b: Builder, kernel: Kernel, handlers: Mapping[str, Handler], item: Value, items: int
+    ) -> None:
+        super().__init__(b, handlers)
+        self.kernel = kernel
+        self.item = item
+        self.items = items
+        self.interleaved: set[Value] = set()  # Private memory in which items' elements alternate.
 
 
 _SCALARIZED = {"addi", "subi", "muli", "shli", "extsi", "extui", "trunci", "cmpi"}

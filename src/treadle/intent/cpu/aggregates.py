@@ -1,0 +1,246 @@
+"""The ops of KIR that combine elements: reductions, scans, contractions and histograms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+from treadle.intent.analysis.bounds import outside
+from treadle.intent.cpu import ops as cpu
+from treadle.intent.cpu.tensors import Body, Construction, Point
+from treadle.intent.kir import ops as kir
+from treadle.ir.core import Op, Region, Value
+from treadle.loom.build import Builder
+from treadle.loom.lowering.items import OUT_OF_BOUNDS
+from treadle.loom.lowering.numbers import convert
+from treadle.loom.lowering.state import Handler, plain, registrar
+from treadle.loom.types import F32, F64, I1, I32, INTEGERS, Scalar, element_of
+
+HANDLERS: dict[str, Handler] = {}
+handles = registrar(HANDLERS)
+
+_FUSED = ("contract",)
+_HISTOGRAM_BLOCK = 1 << 15  # The fewest values that are worth counts of their own.
+
+
+class Monoid(NamedTuple):
+    """How values combine. `encode` and `decode` lead to and from the form that they combine in."""
+
+    identities: Sequence[Value]
+    combine: Body
+    encode: Body = lambda *values: values
+    decode: Body = lambda *values: values
+
+
+def _elements(op: Op) -> list[Scalar]:
+    return [element_of(plain(element_of(result.type))) for result in op.results]
+
+
+def _results(
+    c: Construction,
+    shape: Point,
+    roles: Sequence[str],
+    element: Body,
+    types: Sequence[Scalar],
+    build: Callable[[Point, Callable[[Point, Sequence[Value]], None]], object],
+) -> list[Any]:
+    """Gives buffers to a statement that `build` makes from its extents and a way to store."""
+    kept = [axis for axis, role in enumerate(roles) if role != "reduce"]
+    varying = [
+        on or role not in cpu.INDEPENDENT
+        for on, role in zip(c.varying(shape, element), roles, strict=True)
+    ]
+    extents = c.narrowed(shape, varying)
+    views = [c.buffer([extents[axis] for axis in kept], type) for type in types]
+
+    def store(point: Point, values: Sequence[Value]) -> None:
+        for value, view in zip(values, views, strict=True):
+            c.store(convert(c.b, value, view.type.element), view, [point[axis] for axis in kept])
+
+    build(extents, store)
+    return [
+        c.contents(view, [shape[at] for at in kept], [varying[at] for at in kept]) for view in views
+    ]
+
+
+def fold(
+    c: Construction,
+    shape: Point,
+    roles: Sequence[str],
+    element: Body,
+    monoid: Monoid,
+    types: Sequence[Scalar],
+    **attrs: Any,
+) -> list[Any]:
+    identities, rank = tuple(monoid.encode(*monoid.identities) or ()), len(shape)
+    held = [value.type for value in identities]
+
+    def build(extents: Point, store: Callable[[Point, Sequence[Value]], None]) -> None:
+        regions = [
+            c.region(extents, lambda *point: monoid.encode(*element(*point) or ())),
+            c.region((), monoid.combine, *held, *held),
+            c.region(extents, lambda *x: store(x[:rank], monoid.decode(*x[rank:]) or ()), *held),
+        ]
+        kind = cpu.SCAN if "scan" in roles else cpu.REDUCE
+        c.statement(kind, extents, roles, regions, identities=identities, **attrs)
+
+    return _results(c, shape, roles, element, types, build)
+
+
+def _extreme(b: Builder, identity: Value, least: bool) -> Monoid:
+    """A float maximum that NaN wins, as three integer ones, which take an instruction each.
+
+    Among the bits, the signed maximum is the answer unless all are negative, when the unsigned
+    minimum is. A negative NaN shows in the unsigned maximum.
+    """
+    real = F64 if identity.type is F64 else F32
+    word = INTEGERS[real.bits]
+    flip = -(1 << real.bits - 1) * least
+    negative_infinity = -(1 << (52 if real is F64 else 23))
+
+    def encode(value: Value) -> list[Value]:
+        return [b.apply("xori", b.bitcast(convert(b, value, real), word), flip)] * 3
+
+    def combine(*values: Value) -> list[Value]:
+        return [b.apply(f, *values[at::3]) for at, f in enumerate(("maxsi", "minui", "maxui"))]
+
+    def decode(top: Value, nearest: Value, farthest: Value) -> list[Value]:
+        bits = b.select(b.compare("slt", top, 0), nearest, top)
+        bits = b.select(b.compare("ugt", farthest, negative_infinity), farthest, bits)
+        return [b.bitcast(b.apply("xori", bits, flip), real)]
+
+    return Monoid([identity], combine, encode, decode)
+
+
+def _sum(b: Builder, type: Scalar) -> Monoid:
+    def add(x: Value, y: Value) -> list[Value]:
+        return [b.apply("addf", x, y, flags=_FUSED) if type.family == "float" else b.add(x, y)]
+
+    return Monoid([b.constant(0, type)], add)
+
+
+@handles(kir.REDUCE.name)
+def _reduce(c: Construction, op: Op) -> list[Any]:
+    inputs, shape, body = c.all(op.operands), c.shape(op.operands[0]), op.regions[0].entry
+    monoid = Monoid(c.all(op["identities"]), c.closure(op))
+    function = body.ops[0].kind.lanewise if len(body.ops) == 2 and len(inputs) == 1 else None
+    direct = {*body.ops[0].operands} == {*body.args} and body.ops[-1].operands == body.ops[
+        0
+    ].results
+    if function in ("maximumf", "minimumf") and direct:
+        monoid = _extreme(c.b, monoid.identities[0], least=function == "minimumf")
+    roles = ["reduce" if axis in op["axes"] else "parallel" for axis in range(len(shape))]
+    return fold(c, shape, roles, lambda *at: [c.at(x, at) for x in inputs], monoid, _elements(op))
+
+
+@handles(kir.SCAN.name)
+def _scan(c: Construction, op: Op) -> list[Any]:
+    inputs, shape = c.all(op.operands), c.shape(op.operands[0])
+    return fold(
+        c,
+        shape,
+        ["scan" if axis == op["axis"] else "parallel" for axis in range(len(shape))],
+        lambda *point: [c.at(x, point) for x in inputs],
+        Monoid(c.all(op["identities"]), c.closure(op)),
+        _elements(op),
+        exclusive=not op["inclusive"] or None,
+        reverse=op.get("reverse") or None,
+    )
+
+
+@handles(kir.CONTRACT.name)
+def _contract(c: Construction, op: Op) -> list[Any]:
+    b, (result,), sides = c.b, _elements(op), c.all(op.operands)
+    summed, batch = dict(op["reduce"]), dict(op.get("batch", ()))
+    left = [axis for axis in range(len(sides[0].shape)) if axis not in summed]
+    right = [
+        at for at in range(len(sides[1].shape)) if at not in (*summed.values(), *batch.values())
+    ]
+    shape = [*c.shape(op.result), *(sides[0].shape[axis] for axis in summed)]
+    places = [
+        {axis: at for at, axis in enumerate(left)},
+        {axis: len(left) + at for at, axis in enumerate(right)},
+    ]
+    for at, (one, other) in enumerate(summed.items(), len(left) + len(right)):
+        places[0][one] = places[1][other] = at
+    places[1].update({other: places[0][one] for one, other in batch.items()})
+    floats = result.family == "float"
+    total = result if result.bits >= 32 else F32 if floats else I32
+    source, signed = sides[0].element, op.get("signed", True)
+
+    def operand(side: int) -> Body:
+        def make(*point: Value) -> list[Value]:
+            value = c.at(sides[side], [point[at] for _, at in sorted(places[side].items())])
+            if source.family != "float" and not signed:
+                value = (
+                    b.apply("uitofp", value, to=total) if floats else b.resize(value, total, False)
+                )
+            return [convert(b, value, total)]
+
+        return make
+
+    lhs, rhs = operand(0), operand(1)
+    names = {(True, False): "m", (False, True): "n"}
+    pairs = zip(c.varying(shape, lhs), c.varying(shape, rhs), shape, strict=True)
+    roles = [
+        names.get((x, y), "parallel") if b.facts(n).high > 1 else "parallel" for x, y, n in pairs
+    ]
+    roles[len(left) + len(right) :] = ["reduce"] * len(summed)
+
+    def element(*point: Value) -> list[Value]:
+        factors = [value for side in (lhs, rhs) for value in side(*point) or ()]
+        return [b.apply("mulf", *factors, flags=_FUSED) if floats else b.mul(*factors)]
+
+    if "m" not in roles or "n" not in roles:
+        roles = [role if role == "reduce" else "parallel" for role in roles]
+        return fold(c, shape, roles, element, _sum(b, total), [result])
+    short = source.family != "float" and source.bits <= (16 if signed else 8) and total is I32
+
+    def build(extents: Point, store: Callable[[Point, Sequence[Value]], None]) -> None:
+        regions: list[Region] = [c.region(extents, side) for side in (lhs, rhs)]
+        regions.append(c.region(extents, lambda *x: store(x[:-1], x[-1:]), total))
+        name = "pairs" if short and c.capabilities.pair_dot else "fma"
+        c.statement(cpu.PRODUCT, extents, roles, regions, microprogram=name)
+
+    return _results(c, shape, roles, element, [result], build)
+
+
+@handles(kir.HISTOGRAM.name)
+def _histogram(c: Construction, op: Op) -> Any:
+    """Blocks of the values each count into a row of their own, and the rows add up."""
+    b, values, shape = c.b, c[op["values"]], c.shape(op["values"])
+    (bins,), (type,), zero = c.shape(op.result), _elements(op), c.b.constant(0)
+    valid = c[op["valid"]] if op.get("valid") else b.constant(1, I1)
+    worth = b.apply("divui", reduce(b.mul, shape), b.apply("maxsi", bins, _HISTOGRAM_BLOCK))
+    blocks = b.apply("minsi", b.apply("maxsi", worth, 1), 1 if c.in_tasks else b.mul(c.threads, 4))
+    rows = c.buffer([blocks, bins], type)
+    size = b.apply("divui", b.add(shape[0], b.sub(blocks, 1)), blocks)
+
+    def block(row: Value) -> None:
+        start = b.apply("minsi", b.mul(row, size), shape[0])
+
+        def count(point: Point) -> None:
+            value = c.at(values, point)
+            if all(c.bounds.checked(op)):
+                message = outside(op, 0, c.kernel)
+                c.check(b.compare("ult", value, bins), OUT_OF_BOUNDS, message, value, bins)
+            c.store(b.add(c.load(rows, [row, value]), 1), rows, [row, value])
+
+        def each(first: Value, *rest: Value) -> None:
+            point = [b.add(start, first), *rest]
+            b.branch(c.at(valid, point), lambda: count(point))
+
+        c.map([bins], lambda at: c.store(b.constant(0, type), rows, [row, at]))
+        c.map(
+            [b.apply("minsi", size, b.sub(shape[0], start)), *shape[1:]],
+            each,
+            ["ordered"] * len(shape),
+        )
+
+    if c.in_tasks:
+        block(zero)
+        return c.tensor(op.result, lambda point: c.load(rows, [zero, *point]))
+    c.tasks(blocks, block)
+    roles = ["reduce", "parallel"]
+    return fold(c, [blocks, bins], roles, lambda *at: [c.load(rows, at)], _sum(b, type), [type])

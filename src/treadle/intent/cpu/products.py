@@ -1,0 +1,358 @@
+"""Contractions, as blocks that are packed for the caches and multiplied a register tile at a time.
+
+A block of the right operand is packed once and stays in the second-level cache. The left operand
+goes past it a few rows at a time. Packing computes whatever was fused into an operand, and `finish`
+takes each strip of results while it is still in the first-level cache. An operand or a result that
+is a plain array with adjacent elements is used where it lies.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from treadle.cpu.lanes import Shape
+from treadle.intent.analysis.affine import affine
+from treadle.intent.cpu import ops as cpu
+from treadle.intent.cpu.footprints import defined_in, is_total
+from treadle.intent.cpu.loops import Axis, Loops, Point, Visit
+from treadle.intent.cpu.microprograms import Tile, panel_width
+from treadle.intent.cpu.sizes import ROWS, ceiling, evenly
+from treadle.intent.cpu.storage import Place
+from treadle.intent.cpu.vectorize import crossing
+from treadle.ir.core import Block, Op, Value
+from treadle.loom.types import I1, I16, I32, I64
+
+_DEPTH = 512  # The most values of k in a block, for 32-bit elements.
+_BLOCK = 1 << 18  # Bytes of a packed block of the right operand.
+_COLUMNS = 512
+_BAND = 8 * ROWS  # Rows of the left operand that are packed together.
+_HEIGHT = 256 * ROWS  # Rows whose partial sums wait in scratch.
+_ROW, _LINE, _COLUMN, _K = range(4)  # The axes of a block, after flattening.
+
+
+class Matrix(NamedTuple):
+    """Rows that are `stride` bytes apart, from `offset` bytes into `buffer`."""
+
+    buffer: Value
+    offset: Value
+    stride: Value
+
+
+class Product:
+    """The m axes are flattened into rows, the reduce axes into k, and all but the last n into lines."""
+
+    def __init__(self, loops: Loops, op: Op) -> None:
+        self.loops, self.b, self.op, self.box = loops, loops.b, op, loops.box(op)
+        self.lhs, self.rhs, self.finish = (region.entry for region in op.regions)
+        m, n, k = (
+            [at for at in self.box if op["roles"][at] == role] for role in ("m", "n", "reduce")
+        )
+        self.axes = {_ROW: m, _LINE: n[:-1], _COLUMN: n[-1:], _K: k}
+        one = self.b.constant(1)
+        self.sizes = {
+            at: reduce(self.b.mul, (self.box[x].extent for x in axes), one)
+            for at, axes in self.axes.items()
+        }
+        for size in self.sizes.values():
+            loops.bound_extent(size)
+        self.element, self.pairs = self.finish.args[-1].type, op["microprogram"] == "pairs"
+        self.panel = panel_width(self.element, loops.unit.target)
+        self.per_word = 2 if self.pairs else 1
+        self.deepest = _DEPTH * 4 // self.element.bytes
+        constants = self.b.constant
+        self.band = loops.allocate([constants(_BAND), constants(self.deepest)], self.element)
+        self.packed = loops.allocate([constants(2 * _BLOCK // self.element.bytes)], self.element)
+        self.sums = loops.allocate([constants(_HEIGHT), constants(_COLUMNS)], self.element)
+
+    def build(self) -> None:
+        b, loops, sizes = self.b, self.loops, self.sizes
+        batch = {at: axis for at, axis in self.box.items() if self.op["roles"][at] == "parallel"}
+        depth = evenly(b, sizes[_K], ceiling(b, sizes[_K], self.deepest * self.per_word), 8)
+        room = b.apply(
+            "divui",
+            b.constant(_BLOCK * self.per_word // self.element.bytes),
+            b.apply("maxsi", depth, 1),
+        )
+        room = b.apply(
+            "maxsi", b.apply("andi", b.apply("minsi", room, _COLUMNS), -self.panel), self.panel
+        )
+        width = evenly(b, sizes[_COLUMN], ceiling(b, sizes[_COLUMN], room), self.panel)
+        lines = b.apply("maxsi", b.apply("divui", room, b.apply("maxsi", sizes[_COLUMN], 1)), 1)
+        steps = {_ROW: b.constant(_HEIGHT), _LINE: lines, _COLUMN: width, _K: depth}
+
+        def nest(point: Point, block: dict[int, Axis]) -> None:
+            if len(block) == len(steps):
+                self._block(point, block)
+                return
+            axis = len(block)
+            total = b.apply("maxsi", sizes[axis], 1) if axis == _K else sizes[axis]
+
+            def trip(start: Value) -> None:
+                extent = b.apply("minsi", b.sub(sizes[axis], start), steps[axis])
+                loops.bound_extent(extent)
+                nest(point, {**block, axis: Axis(start, extent)})
+
+            b.loop(0, total, steps[axis], trip, unroll=0)
+
+        loops.each(batch, lambda point: nest(point, {}))
+
+    def _spread(self, flat: Point) -> dict[int, Shape]:
+        """The statement's coordinates from flattened ones."""
+        loops, point = self.loops, dict[int, Shape]()
+        for name, position in flat.items():
+            for at, axis in reversed(list(enumerate(self.axes[name]))):
+                start, extent = self.box[axis]
+                rest, divisor = position, self.b.apply("maxui", extent, 1)
+                if at:
+                    rest, position = (
+                        loops.compute(f, I64, position, divisor, natural=True)
+                        for f in ("remui", "divui")
+                    )
+                point[axis] = loops.compute("addi", I64, start, rest)
+        return point
+
+    def _visit(
+        self,
+        block: Block,
+        point: Point,
+        box: dict[int, Axis],
+        act: Callable[[Callable[..., list[Shape]], Point], None],
+        skipped: Value | None = None,
+        unit: int = 1,
+    ) -> None:
+        """Calls `act` at each position in a box, whose last axis has the lanes and `skipped` ones.
+
+        `act` also gets the region, as a function of a position. A step in k is `unit` values.
+        """
+        b, loops, rank, lanes = self.b, self.loops, len(self.box), list(box)[-1]
+        singles = {self.axes[name][0]: name for name in box if len(self.axes[name]) == 1}
+        found = crossing(block, self.axes[lanes][-1], list(singles), loops.views)
+        across = singles[found] if found is not None and lanes in singles.values() else None
+        positions = {name: Axis(b.constant(0), extent) for name, (_, extent) in box.items()}
+        if skipped is not None:
+            positions[lanes] = Axis(skipped, b.sub(box[lanes].extent, skipped))
+            loops.bound_extent(positions[lanes].extent)
+
+        def coordinates(at: Point) -> dict[int, Shape]:
+            return self._spread({x: loops.compute("addi", I64, box[x].start, at[x]) for x in at})
+
+        def prepare(outer: Point, inner: Sequence[int]) -> Visit:
+            late = {*inner, *[_K] * (unit > 1)}
+            known = {**point, **coordinates({x: outer[x] for x in outer if x not in late})}
+            rest = loops.staged(block, known, [at for at in self.box if at not in known], rank)
+
+            def region(at: Point, *values: Shape) -> list[Shape]:
+                return rest(coordinates({name: at[name] for name in late}), *values)
+
+            return lambda at: act(region, {**outer, **at})
+
+        if unit > 1:
+            positions[_K] = Axis(b.constant(0), ceiling(b, box[_K].extent, unit))
+        width = min(loops.width_for(block), self.panel)
+        loops.unless_empty(
+            positions, lambda: loops.traverse(positions, lanes, across, width, prepare)
+        )
+
+    def _in_place(
+        self, block: Block, point: Point, rows: int, columns: int
+    ) -> tuple[Matrix, Value] | None:
+        """The array that a region only loads, or only stores to, and whether its strides allow it."""
+        b, loops = self.b, self.loops
+        acts = [op for op in block.ops[:-1] if not is_total(op)]
+        if (
+            len(acts) != 1
+            or acts[0].kind not in (cpu.LOAD, cpu.STORE)
+            or (self.pairs and block is not self.finish)
+        ):
+            return None
+        (op,), hidden = acts, set().union(*map(defined_in, block.ops))
+        plain = (
+            op.results == block.ops[-1].operands if op.results else op["value"] is block.args[-1]
+        )
+        forms, place = [affine(index) for index in op["indices"]], loops.places[op["view"]]
+        if (
+            not plain
+            or any(not hidden.isdisjoint(form.terms) for form in forms)
+            or (self.axes[_LINE] and columns == _COLUMN)
+        ):
+            return None
+
+        def stride(axis: int) -> Value:
+            parts = (
+                b.mul(x, form.terms.get(block.args[axis], 0))
+                for x, form in zip(place.strides, forms, strict=True)
+            )
+            return reduce(b.add, parts, b.constant(0))
+
+        if b.known(stride(self.axes[columns][-1])) != self.element.bytes:
+            return None
+        flat = b.constant(1, I1)
+        for axes in (self.axes[rows], self.axes[columns]):
+            for outer, inner in zip(axes, axes[1:], strict=False):
+                flat = b.both(
+                    flat,
+                    b.compare("eq", stride(outer), b.mul(stride(inner), self.box[inner].extent)),
+                )
+        corner = {
+            arg: point.get(at, self.box[at].start)
+            for at, arg in enumerate(block.args[: len(self.box)])
+        }
+        indices = []
+        for form in forms:
+            values = loops.pack(
+                [corner.get(x) or loops.shapes[x] for x in form.terms], [False] * len(form.terms)
+            )
+            indices.append(
+                reduce(b.add, map(b.mul, values, form.terms.values()), b.constant(form.constant))
+            )
+        (offset,) = loops.pack([loops.offset(place, indices)], [False])
+        return Matrix(place.buffer, offset, stride(self.axes[rows][-1])), flat
+
+    def _moved(self, matrix: Matrix, row: Value | int, column: Value | int) -> Matrix:
+        b = self.b
+        offset = b.add(matrix.offset, b.mul(matrix.stride, row))
+        return matrix._replace(offset=b.add(offset, b.mul(b.constant(self.element.bytes), column)))
+
+    def _either(self, condition: Value, one: Matrix, other: Matrix) -> Matrix:
+        return Matrix(*(self.b.select(condition, x, y) for x, y in zip(one, other, strict=True)))
+
+    def _block(self, point: Point, block: dict[int, Axis]) -> None:
+        b, loops, size = self.b, self.loops, self.element.bytes
+        rows, lines, columns, k = (block[name] for name in (_ROW, _LINE, _COLUMN, _K))
+        count, words = b.mul(lines.extent, columns.extent), ceiling(b, k.extent, self.per_word)
+        full, panels = b.apply("divui", count, self.panel), ceiling(b, count, self.panel)
+        never, nothing = b.constant(0, I1), Matrix(self.sums.buffer, b.constant(0), b.constant(0))
+        left, left_lies = self._in_place(self.lhs, point, _ROW, _K) or (nothing, never)
+        right, right_lies = self._in_place(self.rhs, point, _K, _COLUMN) or (nothing, never)
+        out, out_lies = self._in_place(self.finish, point, _ROW, _COLUMN) or (nothing, never)
+        # Packing pays unless few rows use the block, or its rows are short enough to be near anyway.
+        near = b.either(
+            b.compare("sle", rows.extent, 2 * ROWS), b.compare("ule", right.stride, 256)
+        )
+        right_lies, right = b.both(right_lies, near), self._moved(right, k.start, columns.start)
+        packed, step = self._pack_right(
+            point, block, b.select(right_lies, b.mul(full, self.panel), 0)
+        )
+        last = b.compare("sge", b.add(k.start, k.extent), self.sizes[_K])
+        adds = b.compare("ne", k.start, 0)
+        sums = Matrix(self.sums.buffer, self.sums.offset, self.sums.strides[0])
+        unfinished = b.select(out_lies, b.mul(full, self.panel), 0)
+
+        def strip(band: Axis, source: Matrix, done: Value) -> None:
+            first, height = (
+                b.add(band.start, done),
+                b.apply("minsi", b.sub(band.extent, done), ROWS),
+            )
+            waits = b.either(adds, b.negate(last))
+            own = self._moved(sums, b.select(waits, b.sub(first, rows.start), 0), 0)
+
+            def multiply(edge: Value) -> None:
+                whole = b.compare("eq", edge, 0)
+                skip, some = b.select(whole, 0, full), b.select(whole, full, b.sub(panels, full))
+                lies = b.both(whole, right_lies)
+                factor = self._either(
+                    lies, right, packed._replace(offset=b.add(packed.offset, b.mul(skip, step)))
+                )
+                target = self._either(
+                    b.both(whole, out_lies),
+                    self._moved(out, first, columns.start),
+                    self._moved(own, 0, b.mul(skip, self.panel)),
+                )
+                sizes = b.select(lies, self.panel * size, step), height, some, words
+                loops.call(
+                    Tile(self.element, self.pairs),
+                    *self._moved(source, done, 0),
+                    *factor,
+                    *target,
+                    *sizes,
+                    adds,
+                )
+
+            def finish(region: Callable[..., object], at: Point) -> None:
+                place = Place(
+                    own.buffer,
+                    own.offset,
+                    (own.stride, b.mul(columns.extent, size), b.constant(size)),
+                )
+                region(at, loops.read(self.element, place, [at[_ROW], at[_LINE], at[_COLUMN]]))
+
+            b.loop(0, b.select(b.compare("eq", full, panels), 1, 2), 1, multiply, unroll=0)
+            box = {_ROW: Axis(first, height), _LINE: lines, _COLUMN: columns}
+            b.branch(last, lambda: self._visit(self.finish, point, box, finish, unfinished))
+
+        def band(done: Value) -> None:
+            some = Axis(b.add(rows.start, done), b.apply("minsi", b.sub(rows.extent, done), _BAND))
+            b.branch(left_lies, tuple, lambda: self._pack_left(point, some, k))
+            own = Matrix(self.band.buffer, self.band.offset, self.band.strides[0])
+            source = self._either(left_lies, self._moved(left, some.start, k.start), own)
+            b.loop(0, some.extent, ROWS, lambda at: strip(some, source, at), unroll=0)
+
+        b.loop(0, rows.extent, _BAND, band, unroll=0)
+
+    def _pack_left(self, point: Point, rows: Axis, k: Axis) -> None:
+        b, loops, type = self.b, self.loops, I16 if self.pairs else self.element
+        place = self.band._replace(strides=(self.band.strides[0], b.constant(type.bytes)))
+
+        def put(region: Callable[..., list[Shape]], at: Point) -> None:
+            (value,) = region(at)
+            value = loops.compute("trunci", I16, value) if self.pairs else value
+            loops.write(value, type, place, [at[_ROW], at[_K]])
+
+        self._visit(self.lhs, point, {_ROW: rows, _K: k}, put)
+        if self.pairs:  # An odd k's last pair has a zero, so the right side's half may be anything.
+            b.loop(
+                0,
+                rows.extent,
+                1,
+                lambda row: loops.write(b.constant(0, I16), I16, place, [row, k.extent]),
+                unroll=0,
+            )
+
+    def _pack_right(
+        self, point: Point, block: dict[int, Axis], skipped: Value
+    ) -> tuple[Matrix, Value]:
+        """The packed block, and the bytes between its panels. Several lines make one plain matrix."""
+        b, loops, size = self.b, self.loops, self.element.bytes
+        lines, columns, k = (block[name] for name in (_LINE, _COLUMN, _K))
+        count, words = b.mul(lines.extent, columns.extent), ceiling(b, k.extent, self.per_word)
+        stride, step = b.constant(self.panel * size), b.mul(words, self.panel * size)
+        if self.axes[_LINE]:
+            stride, step = (
+                b.apply("ori", b.mul(ceiling(b, count, self.panel), self.panel * size), 64),
+                stride,
+            )
+        buffer, base = self.packed.buffer, self.packed.offset
+        place = Place(buffer, base, (stride, b.mul(columns.extent, size), step, b.constant(size)))
+
+        def clear(word: Value) -> None:  # Spare columns must not hold slow denormals.
+            at = b.add(b.mul(b.apply("divui", count, self.panel), step), b.mul(word, stride))
+            b.store(b.tile(b.constant(0, self.element), self.panel), buffer, b.add(base, at))
+
+        def put(region: Callable[..., list[Shape]], at: Point) -> None:
+            position = loops.compute("muli", I64, at[_K], self.per_word)
+            (value,) = region({**at, _K: position})
+            if self.pairs:
+                following = loops.compute("addi", I64, position, 1)
+                following = loops.compute("minsi", I64, following, b.sub(k.extent, 1))
+                high = loops.compute("shli", I32, *region({**at, _K: following}), 16)
+                value = loops.compute("ori", I32, loops.compute("andi", I32, value, 0xFFFF), high)
+            split = [b.constant(0), at[_COLUMN]]
+            if not self.axes[_LINE]:
+                split = [
+                    loops.compute(f, I64, split[1], self.panel, natural=True)
+                    for f in ("divui", "remui")
+                ]
+            loops.write(value, self.element, place, [at[_K], at[_LINE], *split])
+
+        b.loop(
+            0,
+            b.select(b.compare("eq", b.apply("remui", count, self.panel), 0), 0, words),
+            1,
+            clear,
+            unroll=0,
+        )
+        box = {_K: k, _LINE: lines, _COLUMN: columns}
+        self._visit(self.rhs, point, box, put, skipped, self.per_word)
+        return Matrix(buffer, base, stride), step
