@@ -3,7 +3,9 @@
 Each library runs in a process of its own, on the same cores and the same data, and its results are
 checked against NumPy in f64. They take turns for several rounds, each starting when the threads of
 the last have gone idle, and each keeps its best time. `medium` fits in cache and `large` does not,
-except for the contractions, where they are only names of sizes.
+except for the contractions, where they are only names of sizes. A `?` marks a time for which other
+processes were busy in every turn. `--reuse` reads each peer's best time so far from
+build/bench/peers-*.json; delete that file to forget them.
 
   python -m benchmarks --rounds 0             compile and check everything, timing nothing
   python -m benchmarks                        the whole table, results.json and results.svg
@@ -94,15 +96,16 @@ def _run(problems: list[Problem], who: list[str], options: argparse.Namespace) -
         field = [stack.enter_context(closing(Contestant(name, options.target))) for name in timed]
         for problem in problems:
             print(problem.name, file=sys.stderr)
-            times = _measure(problem, field, peak, options)
+            row = _measure(problem, field, peak, options)
+            times, earlier = row.seconds, kept.setdefault(problem.name, {})
             failed |= len(times) < len(field)
-            peers = {name: time for name, time in times.items() if name != OURS}
             if options.reuse:
-                times |= {n: time for n, time in kept.get(problem.name, {}).items() if n in who}
-            elif options.rounds > 0 and peers:
-                kept[problem.name] = kept.get(problem.name, {}) | peers
+                times |= {name: time for name, time in earlier.items() if name in who}
+            elif options.rounds > 0:
+                for name in times.keys() - {OURS}:
+                    earlier[name] = min(times[name], earlier.get(name, times[name]))
                 store.write_text(json.dumps(kept, indent=2) + "\n")
-            rows.append(Row(problem, times))
+            rows.append(row)
     if options.rounds > 0:
         peers = [name for name in who if name != OURS]
         run = Run(rows, peers, machine | {"target": options.target}, peak.flops, options.reuse)
@@ -112,9 +115,10 @@ def _run(problems: list[Problem], who: list[str], options: argparse.Namespace) -
 
 def _measure(
     problem: Problem, field: list[Contestant], peak: Peak, options: argparse.Namespace
-) -> dict[str, float]:
+) -> Row:
     """The best time of each contestant that gives the right answer."""
     best: dict[str, float] = {}
+    quiet: set[str] = set()
 
     @contextmanager
     def attempt(contestant: Contestant) -> Iterator[None]:
@@ -141,10 +145,15 @@ def _measure(
             if problem.example.name == "matmul":
                 peak.measure()
             for contestant in [each for each in field if each.name in best]:
+                name = contestant.name
+                if name in quiet and best[name] > max(options.seconds, 5 * min(best.values())):
+                    continue  # Far behind, and a single call outlasts a turn.
                 with attempt(contestant):
-                    seconds = contestant.time(options.seconds)
-                    best[contestant.name] = min(best[contestant.name], seconds)
-    return best
+                    turn = contestant.time(options.seconds)
+                    best[name] = min(best[name], turn.seconds)
+                    if turn.quiet:
+                        quiet.add(name)
+    return Row(problem, best, sorted(best.keys() - quiet))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.problems import Problem
-from benchmarks.timing import settle
+from benchmarks.timing import Turn, settle
 from benchmarks.worker import sample
 from treadle.cpu.runtime.workers import thread_count
 
@@ -57,6 +57,8 @@ class Contestant:
         self.name, self.process = name, None
         self.python = UPSTREAM_PYTHON if name == UPSTREAM else sys.executable
         self.settings = [MODULES[name], target] if name == OURS else [MODULES[name]]
+        # OpenMP's threads spin at barriers, which takes milliseconds when two land on one core.
+        self.environment = environment() | ({"OMP_PROC_BIND": "true"} if "torch" in name else {})
 
     def prepare(self, problem: Problem) -> None:
         self._ask("prepare", problem.name)
@@ -73,7 +75,7 @@ class Contestant:
         except AssertionError as error:
             raise Failure(f"wrong answer{error}") from None
 
-    def time(self, seconds: float) -> float:
+    def time(self, seconds: float) -> Turn:
         return self._ask("time", seconds)
 
     def close(self) -> None:
@@ -90,7 +92,7 @@ class Contestant:
                 handle = theirs.fileno()
                 command = [self.python, "-m", "benchmarks.worker", str(handle), *self.settings]
                 self.process = subprocess.Popen(
-                    command, cwd=ROOT, env=environment(), pass_fds=[handle], stdout=sys.stderr
+                    command, cwd=ROOT, env=self.environment, pass_fds=[handle], stdout=sys.stderr
                 )
         try:
             self.connection.send((method, *arguments))

@@ -23,6 +23,11 @@ class Row(NamedTuple):
 
     problem: Problem
     seconds: dict[str, float]
+    disturbed: list[str]  # Those who never had the cores to themselves.
+
+    def cell(self, who: str) -> str:
+        time = readable(self.seconds[who] * 1e9) if who in self.seconds else "-"
+        return "?" * (who in self.disturbed) + time
 
     @property
     def fastest_peer(self) -> str | None:
@@ -61,11 +66,17 @@ def _results(run: Run) -> dict:
     ratios = {row.problem.name: row.speedup for row in run.rows if row.speedup}
     shares = {
         problem.name: {who: 2 * prod(problem.size) / t / run.peak for who, t in seconds.items()}
-        for problem, seconds in run.rows
+        for problem, seconds, _ in run.rows
         if problem.example.name == "matmul"
     }
     rows = [
-        {"name": r.problem.name, "seconds": r.seconds, "peer": r.fastest_peer, "speedup": r.speedup}
+        {
+            "name": r.problem.name,
+            "seconds": r.seconds,
+            "peer": r.fastest_peer,
+            "speedup": r.speedup,
+            "disturbed": r.disturbed,
+        }
         for r in run.rows
     ]
     return {
@@ -86,9 +97,8 @@ def _print(run: Run, results: dict) -> None:
     for column in table.columns[1:-1]:
         column.justify = "right"
     for row in run.rows:
-        times = [readable(row.seconds[name] * 1e9) if name in row.seconds else "-" for name in who]
         speed = f"{row.speedup:.2f}x" if row.speedup else "-"
-        table.add_row(row.problem.name, *times, speed, row.fastest_peer)
+        table.add_row(row.problem.name, *map(row.cell, who), speed, row.fastest_peer)
     print(run.title)
     Console(width=130).print(table)
     if mean := results["geometric_mean"]:
@@ -96,6 +106,8 @@ def _print(run: Run, results: dict) -> None:
         print(f"Geometric mean beside the fastest peer of each row: {mean:.2f}x over {counted}")
         slow = [f"{name} ({ratio:.2f}x)" for name, ratio in results["slow_rows"].items()]
         print(f"Under {FLOOR}x: {', '.join(slow) or 'none'}")
+    if busy := sum(bool(row.disturbed) for row in run.rows):
+        print(f"?: other processes were busy, in {busy} rows; those times may be too long")
     if run.peak:
         print(f"f32 FMA peak: {run.peak / 1e9:.0f} GFLOP/s")
     for name, shares in results["share_of_peak"].items():

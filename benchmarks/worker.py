@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 import numpy as np
 
 from benchmarks.problems import PROBLEMS
-from benchmarks.timing import best_time, settle
+from benchmarks.timing import Turn, settle, take_turn
 
 _SAMPLES = 1 << 17
 
@@ -50,8 +50,8 @@ class Worker:
             results = self.written
         return list(map(sample, results if isinstance(results, tuple | list) else [results]))
 
-    def time(self, seconds: float) -> float:
-        return best_time(self.work, seconds)
+    def time(self, seconds: float) -> Turn:
+        return take_turn(self.work, seconds)
 
 
 def serve(connection: Connection, worker: Worker) -> None:
