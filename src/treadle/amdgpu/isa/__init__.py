@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import cache
 
+from treadle.amdgpu.isa import decoder, encoder, printer
 from treadle.amdgpu.isa.instruction import (
     Assembled,
     Evaluate,
@@ -13,30 +15,64 @@ from treadle.amdgpu.isa.instruction import (
     Operand,
     Unknown,
 )
+from treadle.amdgpu.isa.listing import Lister
+from treadle.amdgpu.isa.reader import Reader
+from treadle.amdgpu.isa.tables import Table
+from treadle.support.errors import Error
 from treadle.support.source import Span
 
 __all__ = ["Assembled", "Evaluate", "Fixup", "Instruction", "Isa", "Operand", "Unknown", "isa_for"]
+
+# The chips of each table.
+_CHIPS = {
+    "gfx11": "gfx110[0-3]|gfx11-generic",
+    "gfx115": "gfx115[0-3]",
+    "gfx12": "gfx120[01]|gfx12-generic",
+}
+_REMEMBERED = 1 << 17
 
 
 class Isa:
     """The instructions of one chip at one wave size."""
 
     def __init__(self, chip: str, wave_size: int) -> None:
+        file = next((file for file, chips in _CHIPS.items() if re.fullmatch(chips, chip)), None)
+        if file is None:
+            known = "gfx1100 to gfx1103, gfx1150 to gfx1153, gfx1200, gfx1201 and their generics"
+            raise Error(f"there are no instruction tables for {chip}, only for {known}")
+        if wave_size not in (32, 64):
+            raise Error(f"a wave has 32 or 64 lanes, not {wave_size}")
         self.chip = chip
         self.wave_size = wave_size
-        self.generation = 12 if chip.startswith("gfx12") else 11
+        self.generation = int(file[3:5])
+        self.table = Table(file, self.generation, wave_size)
+        self._decoder = decoder.Decoder(self.table)
+        self._lister = Lister(self.table, self._decoder)
+        self._assembled: dict[str, Assembled] = {}
 
     def decode(self, code: bytes, offset: int = 0) -> Instruction | Unknown:
         """The instruction at `offset`. Never raises, whatever the bytes are."""
-        raise NotImplementedError
+        parts, size = self._decoder.parts(code, offset)
+        own = bytes(code[offset : offset + size])
+        return decoder.instruction(parts, own) if parts else Unknown(own)
 
     def decode_all(self, code: bytes) -> Iterator[tuple[int, Instruction | Unknown]]:
         """Each instruction with its offset."""
-        raise NotImplementedError
+        offset = 0
+        while offset < len(code):
+            instruction = self.decode(code, offset)
+            yield offset, instruction
+            offset += instruction.size
 
     def text(self, instruction: Instruction | Unknown, label: str | None = None) -> str:
         """llvm-mc's text, with `label` for a branch's target. An unknown word is a `.long`."""
-        raise NotImplementedError
+        parts, _ = self._decoder.parts(instruction.code, 0)
+        if not parts:
+            return printer.show_data(instruction.code)
+        text = printer.show(parts, self.table)
+        if label is not None and any(operand.kind == "branch" for operand in parts[0].operands):
+            return f"{text.rpartition(' ')[0]} {label}"
+        return text
 
     def listing(self, code: bytes) -> list[tuple[int, str, int | None]]:
         """The offset, text and branch target (an offset too) of each instruction, fast.
@@ -44,14 +80,20 @@ class Isa:
         The text always assembles to the same bytes: what no text would give is a `.long` line.
         A branch's text ends in its distance as a number, after a space, for a label to replace.
         """
-        raise NotImplementedError
+        return self._lister.listing(code)
 
     def assemble(self, statement: Span, evaluate: Evaluate) -> Assembled:
         """Encode one instruction, given without label or comment. Raises `SourceError`."""
-        raise NotImplementedError
+        text = statement.source.text[statement.start : statement.end]
+        if (assembled := self._assembled.get(text)) is None:
+            reader = Reader(statement, evaluate)
+            assembled = encoder.assemble(reader, self.table)
+            if not reader.evaluated and len(self._assembled) < _REMEMBERED:
+                self._assembled[text] = assembled
+        return assembled
 
 
 @cache
 def isa_for(chip: str, wave_size: int = 32) -> Isa:
-    """The instructions of a chip such as `gfx1201` or `gfx11-generic`. Raises `Error` for others."""
+    """The instructions of a chip such as `gfx1201` or `gfx11-generic`; an `Error` for others."""
     return Isa(chip, wave_size)

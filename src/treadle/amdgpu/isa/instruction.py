@@ -39,7 +39,8 @@ class Operand(NamedTuple):
     - `vgpr`: the first register's number. `scalar`: its number in the scalar file above.
     - `constant` (inline) and `literal`: the unsigned bits that the operation sees, at the width of
       `type`, before `neg` and `abs`. A 32-bit literal is the top half of an f64, and is
-      zero-extended here for 64-bit integers. A packed type has both halves.
+      zero-extended here for 64-bit integers. A packed type has both halves; a 16-bit type has the
+      half that `op_sel` picks. `v_fma_mix*` sources are `f32`: all 32 bits, before `op_sel`.
     - `immediate`: a field of the instruction, unsigned (`simm16`).
     - `branch`: the target's distance in bytes from the start of this instruction.
     - `off`: the operand is absent.
@@ -61,7 +62,7 @@ class Operand(NamedTuple):
 
 
 class Instruction(NamedTuple):
-    """A decoded instruction. Equal bytes give the same object, so never change `modifiers`."""
+    """A decoded instruction."""
 
     name: str
     """LLVM's mnemonic without `_e32`, `_e64` or `_dpp`. A VOPD pair is `v_dual`, and its halves
@@ -72,12 +73,14 @@ class Instruction(NamedTuple):
     code: bytes
     operands: tuple[Operand, ...]
     """In the order of the text. The `vcc_lo` that a short encoding spells out is among them. An
-    accumulator (`v_fmac_f32`) is one operand whose role is `both`."""
+    accumulator (`v_fmac_f32`) is one operand whose role is `both`; a write to part of a register
+    is a `write`."""
     modifiers: Mapping[str, int]
-    """Every modifier that the encoding has, zero or not:
+    """Every modifier that the instruction can have, zero or not:
 
     - ALU: `clamp`, `omod` (1: times 2, 2: times 4, 3: half), and `op_sel`, `op_sel_hi`, `neg_lo`, `neg_hi` with
-      bit n for source n (in VOP3, bit 3 of `op_sel` is the result's); `index_key`. The mixed
+      bit n for source n (in VOP3, bit 3 of `op_sel` is the result's); `index_key`, `byte_sel`.
+      The mixed
       `v_fma_mix*` have `neg` and `abs` on their operands instead of `neg_lo` and `neg_hi`.
     - DPP16: `dpp_ctrl` (the hardware's number), `row_mask`, `bank_mask`, `bound_ctrl`, `fi`.
       DPP8: `dpp8` (three bits to a lane), `fi`.
@@ -100,16 +103,17 @@ class Instruction(NamedTuple):
 
     def registers(self) -> tuple[int, int]:
         """One more than the highest VGPR and than the highest of s0 to s105 that it touches."""
-        operands = [o for part in self.halves or (self,) for o in part.operands]
-        vector = [o.value + o.count for o in operands if o.kind == "vgpr"]
-        scalar = [
-            o.value + o.count for o in operands if o.kind == "scalar" and o.value < SGPR_COUNT
-        ]
-        return max(vector, default=0), max(scalar, default=0)
+        return highest_registers([o for part in self.halves or (self,) for o in part.operands])
+
+
+def highest_registers(operands: list[Operand]) -> tuple[int, int]:
+    vector = [o.value + o.count for o in operands if o.kind == "vgpr"]
+    scalar = [o.value + o.count for o in operands if o.kind == "scalar" and o.value < SGPR_COUNT]
+    return max(vector, default=0), max(scalar, default=0)
 
 
 class Unknown(NamedTuple):
-    """A word (or the last one to three bytes) that starts no instruction that the tables hold."""
+    """Bytes that are no instruction of the tables: as many as their encoding family has."""
 
     code: bytes
 
