@@ -8,9 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from amd_witnesses import tool
+from platformdirs import user_cache_path
 from witnesses import require
 
 SOURCES = Path(__file__).with_name("amd_sources")

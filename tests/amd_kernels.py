@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from ml_dtypes import bfloat16
-
 from amd_builds import compiled
+from ml_dtypes import bfloat16
 
 HIP, OPENCL, TRITON = "kernels.hip", "kernels.cl", "triton_kernels.py"
 N = 256

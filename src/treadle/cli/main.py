@@ -15,6 +15,10 @@ COMMANDS = {
     "test": "run the check cases of Loom files",
     "bench": "verify and time their benchmarks",
     "compile": "build kernels ahead of time, or show a stage of the compiler",
+    "asm": "assemble AMD GPU code into a code object",
+    "disasm": "print a code object as assembly",
+    "inspect": "explain a code object's code, descriptors and arguments",
+    "run": "launch a kernel of a code object or of assembly",
 }
 
 

@@ -88,13 +88,20 @@ def _parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Nam
         if action.const is True and action.nargs == 0
         for name in action.option_strings
     }
+    # A flag whose value is optional takes it only after `=`, so that it swallows no operand.
+    implied = {
+        name: f"{name}={action.const}"
+        for action in parser._actions
+        if action.nargs == "?"
+        for name in action.option_strings
+    }
     words: list[str] = []
     for at, word in enumerate(argv):
         if word == "--":
             return parser.parse_args([*words, *argv[at:]])
         name, equals, value = word.partition("=")
         if not equals or name not in switches:
-            words.append(word)
+            words.append(implied.get(word, word))
         elif value not in _BOOLEANS:
             parser.error(f"argument {name}: found {value!r}, wanted true or false")
         elif _BOOLEANS[value]:

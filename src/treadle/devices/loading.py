@@ -8,33 +8,38 @@ from functools import partial
 from types import MethodType
 from typing import Any
 
+from treadle.amdgpu.formats import holds_code
 from treadle.devices.library import Library
-from treadle.devices.names import device_named
+from treadle.devices.names import UnknownName, device_named
 from treadle.ir.core import Op
 from treadle.loom.text import read
 from treadle.support.errors import Error
 
 
 def load(
-    path: str | os.PathLike[str], device: str = "cpu", config: Mapping[str, object] | None = None
-) -> Entries:
-    """Read and verify a Loom file. Each kernel and function is compiled when it is first used.
+    path: str | os.PathLike[str],
+    device: str | None = None,
+    config: Mapping[str, object] | None = None,
+) -> dict[str, Any]:
+    """The kernels of a Loom file, each compiled when it is first used, or of AMD machine code.
 
-    `load("saxpy.loom")["saxpy_f32"][n](n, 4.0, x, y)` launches a kernel with the workload `n`.
+    `load("saxpy.loom")["saxpy_f32"][n](n, 4.0, x, y)` launches a kernel with the workload `n`, and
+    `load("add.s")["add"].launch(a, b, c, n, grid=4, block=256)` one with a shape of your choice.
+    The device is `cpu` for Loom and `amdgpu` for machine code, unless one is named.
     """
     if not isinstance(path, str | os.PathLike):
-        raise Error(f"error: load takes the path of a Loom file, but got a {type(path).__name__}")
+        raise Error(f"error: load takes the path of a file, but got a {type(path).__name__}")
     config = {} if config is None else config
     if not isinstance(config, Mapping) or not all(isinstance(key, str) for key in config):
         raise Error("error: config must map names to values, as in {'tile': 16}")
-    chosen = device_named(device)
+    if holds_code(os.fspath(path)):
+        from treadle.devices.machine_code import load_machine_code
+
+        if config:
+            raise Error(f"{path}: error: config is for Loom files, and this is machine code")
+        return load_machine_code(os.fspath(path), "amdgpu" if device is None else device)
+    chosen = device_named("cpu" if device is None else device)
     return Entries(Library(read(path), chosen, config), os.fspath(path))
-
-
-class UnknownName(Error, KeyError):
-    """No kernel or function has the name."""
-
-    __str__ = Error.__str__  # KeyError would quote the message.
 
 
 class Entry:

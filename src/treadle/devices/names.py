@@ -9,6 +9,15 @@ from treadle.loom.kernel import Kernel
 from treadle.loom.types import Scalar
 from treadle.support.errors import Error
 
+HARDWARE, EMULATOR = "amdgpu:hardware", "amdgpu:emulator"
+AMD_DEVICES = ("amdgpu", HARDWARE, EMULATOR)
+
+
+class UnknownName(Error, KeyError):
+    """No kernel or function has the name."""
+
+    __str__ = Error.__str__  # KeyError would quote the message.
+
 
 class Device(Protocol):
     name: str
@@ -30,7 +39,7 @@ class Cpu:
 
         target = host_target()
         return {
-            **_identity(self.name, "llvm", target.architecture),
+            **identity(self.name, "llvm", target.architecture),
             "processor": target.cpu,
             "vector_bits": target.vector_bits,
         }
@@ -47,7 +56,7 @@ class Reference:
     name = "reference"
 
     def describe(self) -> dict[str, Any]:
-        return _identity(self.name, "interpreter", "reference")
+        return identity(self.name, "interpreter", "reference")
 
     def compile(self, kernel: Kernel) -> Callable[..., None]:
         from treadle.loom.arguments import Parameter, bind
@@ -71,16 +80,22 @@ class Reference:
 _DEVICES: dict[str, Device] = {device.name: device for device in (Cpu(), Reference())}
 
 
-def device_named(name: str) -> Device:
+def device_named(name: str, target: str | None = None) -> Device:
+    """`target`, such as `amdgpu:gfx1100`, is the chip that an AMD device runs code for."""
+    if name in AMD_DEVICES:
+        from treadle.amdgpu.chips import chip_named
+        from treadle.devices.amdgpu import Amdgpu
+
+        return Amdgpu(name, chip_named(target) if target else None)
     if isinstance(name, str) and name in _DEVICES:
         return _DEVICES[name]
-    devices = " and ".join(_DEVICES)
-    if str(name).partition(":")[0] in ("amdgpu", "legacy-amdgpu", "cuda"):
+    devices = f"{', '.join([*_DEVICES, *AMD_DEVICES[:-1]])} and {AMD_DEVICES[-1]}"
+    if str(name).partition(":")[0] in ("legacy-amdgpu", "cuda"):
         raise Error(f"error: the device '{name}' is not supported yet; the devices are {devices}")
     raise Error(f"error: unknown device '{name}'; the devices are {devices}")
 
 
-def _identity(name: str, provider: str, family: str) -> dict[str, Any]:
+def identity(name: str, provider: str, family: str) -> dict[str, Any]:
     return {
         "device_uri": name,
         "driver": name,

@@ -25,6 +25,15 @@ def read_source(path: str | os.PathLike[str]) -> Source:
         raise Error(f"{name}: error: not UTF-8 text (byte {error.start})") from None
 
 
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    """The contents of a file, or of standard input for `-`."""
+    try:
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+            return file.read()
+    except OSError as error:
+        raise Error(f"{os.fspath(path)}: error: cannot read the file: {error.strerror}") from None
+
+
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     """Replace a file in one step, keeping its mode and writing through a symbolic link."""
     try:

@@ -1,10 +1,28 @@
 """AMDGPU's ELF numbers, from "ELF Code Object" in LLVM's AMDGPUUsage."""
 
+from treadle.support import elf
+
 EM_AMDGPU = 224
 OS_ABI_HSA = 64
 NOTE_OWNER, NOTE_METADATA = "AMDGPU", 32
 VERSIONS = (4, 5, 6)  # The header's ABI version is two less.
 MAX_IMAGE = 1 << 30
+S_NOP, S_CODE_END = 0xBF800000, 0xBF9F0000  # The words that pad code.
+
+# Treadle's own symbols, which other assemblers ignore. With them a disassembly keeps what no
+# directive can say: `.Lorigin.text` is a section's address, and `.Lspare48.NAME` has the bits of
+# the word at byte 48 of a kernel's descriptor that belong to no field.
+ORIGIN, SPARE = ".Lorigin", ".Lspare"
+
+# How assembly spells ELF's numbers.
+SECTION_FLAGS = {"a": elf.SHF_ALLOC, "w": elf.SHF_WRITE, "x": elf.SHF_EXECINSTR}
+SYMBOL_TYPES = {"function": elf.STT_FUNC, "object": elf.STT_OBJECT, "notype": elf.STT_NOTYPE}
+BINDINGS = {".local": elf.STB_LOCAL, ".globl": elf.STB_GLOBAL, ".weak": elf.STB_WEAK}
+VISIBILITIES = {
+    ".internal": elf.STV_INTERNAL,
+    ".hidden": elf.STV_HIDDEN,
+    ".protected": elf.STV_PROTECTED,
+}
 
 ABS32_LO, ABS32_HI, ABS64, REL32, REL64, ABS32 = 1, 2, 3, 4, 5, 6
 GOTPCREL, GOTPCREL32_LO, GOTPCREL32_HI, REL32_LO, REL32_HI = 7, 8, 9, 10, 11

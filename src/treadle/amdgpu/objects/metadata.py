@@ -9,6 +9,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 MAX_KERNARG_SIZE = 1 << 20
+MAX_NESTING = 32
+# The words that LLVM's YAML takes for booleans.
+BOOLEANS = {
+    spelling: value
+    for value, words in ((True, "y yes true on"), (False, "n no false off"))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+}
 
 Path = tuple[str | int, ...]
 
@@ -95,5 +103,5 @@ def _map_faults(
             yield Fault(f"{what} has no {key}", path)
     for key, value in node.items():
         wanted = types.get(key)
-        if wanted and (not isinstance(value, wanted) or (wanted is int and value < 0)):
+        if wanted and (not isinstance(value, wanted) or (isinstance(value, int) and value < 0)):
             yield Fault(f"{key} must be {_TYPE_NAMES[wanted]}", (*path, key))

@@ -7,7 +7,7 @@ the section headers last. Sections that are not loaded, such as debug informatio
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -24,7 +24,7 @@ _DT_STRSZ, _DT_SYMENT = 10, 11
 
 @dataclass(eq=False)
 class Part:
-    """A section. `origin` is the least address that it may have; `write` sets the real one."""
+    """A section. `write` sets the fields from `origin` on."""
 
     name: str
     flags: int = elf.SHF_ALLOC
@@ -55,7 +55,7 @@ def link(relocatable: bytes, path: str = "<object>") -> bytes:
             symbols = file.symbols(section)
         elif section.type == elf.SHT_RELA and file.section(section.info).flags & elf.SHF_ALLOC:
             parts[section.info - 1].relocations += file.relocations(section)
-    return write(parts, symbols, file.flags, file.abi_version + 2, path)
+    return write(parts, symbols, file.flags, file.abi_version + 2, path, {})
 
 
 def metadata_note(payload: bytes) -> Part:
@@ -67,10 +67,18 @@ def metadata_note(payload: bytes) -> Part:
 
 
 def write(
-    parts: Sequence[Part], symbols: Sequence[Symbol], flags: int, version: int, path: str
+    parts: Sequence[Part],
+    symbols: Sequence[Symbol],
+    flags: int,
+    version: int,
+    path: str,
+    origins: Mapping[str, int],
 ) -> bytes:
-    """The file with these sections. A symbol's `section` counts them from 1."""
-    return _Linker(parts, symbols, path).file(flags, version)
+    """The file with these sections. A symbol's `section` counts them from 1.
+
+    A section that `origins` names is at that address, if those before it leave room.
+    """
+    return _Linker(parts, symbols, path).file(flags, version, origins)
 
 
 class _Linker:
@@ -96,7 +104,7 @@ class _Linker:
                     self.got.data += bytes(8)
         self.given = [*self.homes.values(), *[self.got] * bool(self.slots)]
 
-    def file(self, flags: int, version: int) -> bytes:
+    def file(self, flags: int, version: int, origins: Mapping[str, int]) -> bytes:
         dynsym, dynstr = _symbol_table(".dyn", elf.SHF_ALLOC, [], self.exports)
         symtab, strtab = _symbol_table(".", 0, self.locals, self.exports)
         hashes = Part(".hash", type=elf.SHT_HASH, alignment=4, link=dynsym, entry_size=4)
@@ -106,6 +114,8 @@ class _Linker:
         dynamic = _table(".dynamic", _DATA, elf.SHT_DYNAMIC, 16, 9 if pointers else 6)
         rela.link, dynamic.link = dynsym, dynstr
         tables = [dynsym, hashes, dynstr, *[rela] * bool(pointers), dynamic]
+        for part in (dynamic, *self.given):
+            part.origin = origins.get(part.name, 0)
         loaded = sorted([*tables, *self.given], key=_rank)
         names = Part(".shstrtab", 0, elf.SHT_STRTAB)
         sections = [*loaded, symtab, strtab, names]
@@ -235,12 +245,15 @@ def _lay_out(parts: list[Part], dynamic: Part) -> list[elf.Segment]:
     groups = [(access, list(group)) for access, group in groupby(parts, _access)]
     notes = [part for part in parts if part.type == elf.SHT_NOTE]
     table = elf.SEGMENT.size * (len(groups) + len(notes) + 2)
-    segments = [elf.Segment(elf.PT_PHDR, elf.PF_R, *[elf.HEADER.size] * 3, table, table, 8)]
-    address = end = elf.HEADER.size + table
+    first = elf.HEADER.size
+    segments = [elf.Segment(elf.PT_PHDR, elf.PF_R, first, first, first, table, table, 8)]
+    address = end = first + table
     for at, (access, group) in enumerate(groups):
         start = offset = 0
         if at:
-            start = address = aligned(max(address + _PAGE, group[0].origin), group[0].alignment)
+            has_room = group[0].origin >= aligned(address, _PAGE)
+            least = group[0].origin if has_room else address + _PAGE
+            start = address = aligned(least, group[0].alignment)
             offset = end = end + (start - end) % _PAGE
         for part in group:
             part.address = aligned(max(address, part.origin), part.alignment)

@@ -1,0 +1,148 @@
+"""Checks a launch of machine code against its metadata, and hands it to a `Runner`."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from contextlib import suppress
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from treadle.amdgpu.objects import Argument, CodeObject, KernelCode
+from treadle.amdgpu.runner import Checked, Runner, Triple
+from treadle.loom.arguments import Parameter, array, bind, plain_number, wrong_argument
+from treadle.support.elf import aligned
+from treadle.support.errors import Error
+
+_FLOATS = {2: "<e", 4: "<f", 8: "<d"}
+_FLOAT_TYPES = {"half", "float", "double", "f16", "f32", "f64"}
+_INTEGER_TYPES = {
+    *(sign + name for sign in ("", "u") for name in ("char", "short", "int", "long")),
+    *(f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64)),
+}
+_DLPACK_ROCM = 10
+
+
+def launch(
+    runner: Runner,
+    code_object: CodeObject,
+    kernel: KernelCode,
+    values: Sequence[Any],
+    grid: Any,
+    block: Any,
+    shared: Any = 0,
+    is_card: bool = False,
+) -> None:
+    """Every check comes before the kernel starts. A grid with no workgroup runs nothing."""
+    slots = kernel.arguments
+    if len(values) != len(slots):
+        wanted = f"{len(slots)} argument{'s' * (len(slots) != 1)} ({signature(kernel)})"
+        raise Error(f"error: {kernel.name} takes {wanted}, but got {len(values)}")
+    grid, block = _extents("grid", grid, 0), _extents("block", block, 1)
+    _check_shape(kernel, grid, block)
+    fixed = kernel.descriptor["group_segment_fixed_size"]
+    lds = fixed + _count("shared", shared)
+    checked: list[Checked] = []
+    arrays: dict[int, Parameter] = {}
+    for at, (slot, value) in enumerate(zip(slots, values, strict=True)):
+        if slot.kind == "dynamic_shared_pointer":
+            start = aligned(lds, slot.fields.get(".pointee_align", 1))
+            lds = start + _count(f"argument '{slot.name}', the size of a local array,", value)
+            checked.append(_value_bytes(slot, start))
+        elif slot.kind == "by_value":
+            checked.append(_value_bytes(slot, value))
+        elif not slot.is_buffer:
+            raise Error(f"error: an argument of kind {slot.kind!r} is not supported")
+        elif is_card and _is_on_card(value):
+            checked.append(_device_address(slot, value))
+        else:
+            checked.append(np.empty(0, np.uint8))
+            if value is not None:
+                arrays[at] = Parameter(slot.name, None, _may_change(slot, value))
+    if lds > code_object.chip.lds:
+        raise Error(f"error: the launch needs {lds} bytes of LDS, of {code_object.chip.lds}")
+    with bind(kernel.name, list(arrays.values()), [values[at] for at in arrays]) as buffers:
+        for (at, parameter), buffer in zip(arrays.items(), buffers, strict=True):
+            buffer.flags.writeable = parameter.written
+            checked[at] = buffer
+        if all(grid):
+            runner.launch(code_object, kernel, checked, grid, block, lds - fixed)
+
+
+def signature(kernel: KernelCode) -> str:
+    return ", ".join(
+        f"{slot.name}: {'array' if slot.is_buffer else f'{slot.size} bytes'}"
+        for slot in kernel.arguments
+    )
+
+
+def _count(what: str, value: Any) -> int:
+    number = plain_number(value)
+    if type(number) is not int or not 0 <= number < 2**32:
+        raise Error(f"error: {what} must be a number of bytes, but got {value!r}")
+    return number
+
+
+def _extents(what: str, value: Any, least: int) -> Triple:
+    given = value if isinstance(value, tuple | list) or np.ndim(value) == 1 else [value]
+    numbers = [plain_number(extent) for extent in given]
+    if not 1 <= len(numbers) <= 3 or any(type(n) is not int or n < least for n in numbers):
+        wanted = f"one to three whole numbers, each {least} or more"
+        raise Error(f"error: {what} must be {wanted}, but got {value!r}")
+    x, y, z, *_ = *numbers, 1, 1
+    return x, y, z
+
+
+def _check_shape(kernel: KernelCode, grid: Triple, block: Triple) -> None:
+    required = tuple(kernel.metadata.get(".reqd_workgroup_size", ()))
+    if any(required) and block != required:
+        raise Error(f"error: {kernel.name} requires a block of {required}, but got {block}")
+    if prod(block) > kernel.max_workgroup_size:
+        raise Error(
+            f"error: a block of {block} has {prod(block)} work-items, but {kernel.name} allows "
+            f"at most {kernel.max_workgroup_size}"
+        )
+    if any(count * size >= 2**32 for count, size in zip(grid, block, strict=True)):
+        raise Error(f"error: a grid of {grid} has 2**32 or more work-items along one axis")
+
+
+def _may_change(slot: Argument, value: Any) -> bool:
+    """Machine code does not say what it writes, so whatever can be written counts."""
+    given = array(slot.name, value)
+    is_broadcast = given.size and 0 in given.squeeze().strides
+    if slot.fields.get(".actual_access") == "write_only":
+        return True
+    return given.flags.writeable and not is_broadcast
+
+
+def _is_on_card(value: Any) -> bool:
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_ROCM
+
+
+def _device_address(slot: Argument, value: Any) -> bytes:
+    interface = getattr(value, "__cuda_array_interface__", None)
+    if interface is None or interface.get("strides") is not None:
+        raise Error(f"error: argument '{slot.name}' is on the card, so it must be contiguous")
+    return struct.pack("<Q", interface["data"][0])
+
+
+def _value_bytes(slot: Argument, value: Any) -> bytes:
+    """The metadata gives a size but seldom a type. Without one, the value's own kind decides."""
+    size, number = slot.size, plain_number(value)
+    stated = slot.fields.get(".type_name") or slot.fields.get(".value_type")
+    is_integer = isinstance(number, int) and stated not in _FLOAT_TYPES
+    if isinstance(value, bytes | bytearray | np.generic | np.ndarray):
+        data = value if isinstance(value, bytes | bytearray) else value.tobytes()
+        is_typed = stated in _FLOAT_TYPES | _INTEGER_TYPES and isinstance(number, int | float)
+        if len(data) == size and not is_typed and not np.asarray(value).dtype.hasobject:
+            return bytes(data)
+    if is_integer and -(256**size) // 2 <= number < 256**size:
+        return int(number % 256**size).to_bytes(size, "little")
+    is_float = isinstance(number, int | float) and not is_integer and stated not in _INTEGER_TYPES
+    if is_float and size in _FLOATS:
+        with suppress(OverflowError, struct.error):
+            return struct.pack(_FLOATS[size], number)
+    wanted = f"a value that fits {size} byte{'s' * (size != 1)}"
+    raise wrong_argument(slot.name, f"{wanted} ({stated})" if stated else wanted, value)

@@ -1,0 +1,90 @@
+"""`treadle run`: one launch of a kernel in machine code, with arrays from and to `.npy` files."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from math import prod
+from typing import Any
+
+from treadle.cli.options import at_least
+from treadle.cli.tool import UsageError
+from treadle.support.errors import Error
+
+
+def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
+    parser.description = "Launch a kernel of a code object or a .s file, on a card or the emulator."
+    parser._negative_number_matcher = re.compile(r"-(\.?\d|inf)")  # So that -1e-3 is no flag.
+    add = parser.add_argument
+    add("file", metavar="FILE", help="a code object, offload bundle, host library or .s file")
+    add("kernel", metavar="KERNEL")
+    add(
+        "arguments", nargs="*", metavar="ARG", help="2.5, in:A.npy, inout:A.npy, out:A.npy:f32:1024"
+    )
+    add("--grid", type=_extents, default=(1,), metavar="X[,Y[,Z]]", help="workgroups (1)")
+    add("--block", type=_extents, metavar="X[,Y[,Z]]", help="work-items in each")
+    add("--shared", type=at_least(0), default=0, metavar="BYTES", help="dynamic LDS for each")
+    add("--device", default="amdgpu", help="amdgpu (the default), amdgpu:hardware or :emulator")
+    add("--target", metavar="CHIP", help="the chip, for a bundle or a .s file that names none")
+    add(
+        "--trace",
+        nargs="?",
+        const="0,0",
+        type=_wave,
+        metavar="GROUP,WAVE",
+        help="print what each instruction of one wave writes (0,0)",
+    )
+    add("--lane", type=at_least(0), metavar="N", help="trace only this lane")
+    add("--max-steps", type=at_least(1), metavar="N", help="stop a wave after N instructions")
+
+
+def run(args: argparse.Namespace) -> int:
+    from treadle.cli.operands import parse_operands
+    from treadle.devices.machine_code import load_machine_code
+    from treadle.devices.names import EMULATOR, HARDWARE
+
+    options = _emulator_options(args)
+    if options and args.device == HARDWARE:
+        raise UsageError(f"--trace, --lane and --max-steps need --device={EMULATOR}")
+    device = EMULATOR if options and args.device == "amdgpu" else args.device
+    kernel = load_machine_code(args.file, device, args.target, **options)[args.kernel]
+    block = args.block or kernel.code.metadata.get(".reqd_workgroup_size")
+    if not block:
+        raise UsageError(
+            f"give --block; {args.kernel} allows up to {kernel.code.max_workgroup_size}"
+        )
+    if "trace" in options:
+        _check_trace(args, block, kernel.code.wave_size)
+    operands = parse_operands(args.arguments, args.file)
+    kernel.launch(*operands.values, grid=args.grid, block=block, shared=args.shared)
+    operands.save()
+    return 0
+
+
+def _emulator_options(args: argparse.Namespace) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    return options
+
+
+def _check_trace(args: argparse.Namespace, block: tuple[int, ...], wave_size: int) -> None:
+    group, wave = args.trace or (0, 0)
+    for what, chosen, count in (
+        ("workgroup", group, prod(args.grid)),
+        ("wave", wave, -(-prod(block) // wave_size)),
+        ("lane", args.lane or 0, wave_size),
+    ):
+        if chosen >= count:
+            raise Error(f"error: there is no {what} {chosen} to trace; the last is {count - 1}")
+
+
+def _extents(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[0-9]+([,x] ?[0-9]+){0,2}", text):
+        raise argparse.ArgumentTypeError(f"found {text!r}, wanted X, X,Y or X,Y,Z")
+    return tuple(map(int, re.split("[,x]", text)))
+
+
+def _wave(text: str) -> tuple[int, int]:
+    if not re.fullmatch(r"[0-9]+(,[0-9]+)?", text):
+        raise argparse.ArgumentTypeError(f"found {text!r}, wanted GROUP,WAVE such as 3,0")
+    group, _, wave = text.partition(",")
+    return int(group), int(wave or 0)
