@@ -42,6 +42,11 @@ def pick(table: I.In[I.f32, ("T",)], at: I.In[I.i32, ("N",)], found: I.Out[I.f32
         found[i] = table[I.cast(at[i], I.index)]
 
 
+@treadle.kernel
+def seven(y: I.Out[I.i32, (1,)]):
+    y[0] = 7
+
+
 def copier(dtype, constraints=None):
     constraints = constraints or I.constraints()
 

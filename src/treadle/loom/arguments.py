@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from treadle.loom.types import I1, OFFSET, Scalar
-from treadle.support.errors import Error
+from treadle.loom.effects import written_buffers
+from treadle.loom.kernel import Kernel
+from treadle.loom.types import BUFFER, I1, OFFSET, Scalar
+from treadle.support.errors import Error, Unsupported
 
 # DLPack's type codes, by NumPy's kind and for the floats that only ml_dtypes has.
 DL_KINDS = {"i": 0, "u": 1, "f": 2, "b": 6}
@@ -34,6 +36,18 @@ class Parameter(NamedTuple):
     name: str
     type: Scalar | None
     written: bool = False
+
+
+def parameters_of(kernel: Kernel) -> list[Parameter]:
+    """The workload, then the launch arguments."""
+    written = [False] * len(kernel.host.args) + written_buffers(kernel)
+    found = []
+    for at, value in enumerate([*kernel.host.args, *kernel.body.args]):
+        if value.type != BUFFER and not isinstance(value.type, Scalar):
+            raise Unsupported(f"a kernel argument of type {value.type}", kernel.op.span)
+        type = None if value.type == BUFFER else value.type
+        found.append(Parameter(value.name or str(at), type, written[at]))
+    return found
 
 
 @contextmanager

@@ -326,6 +326,11 @@ def test_text_and_targets():
         treadle.compile(numbers)
 
 
+def test_a_first_call_may_have_no_input_array(monkeypatch):
+    script = "from call_kernels import seven\nprint(seven.run(), seven.run())"
+    assert in_process(script, 1, monkeypatch) == "[7] [7]"
+
+
 def test_a_cache_hit_imports_no_compiler_and_a_fork_goes_on(monkeypatch):
     scale.run(X, 1.0)
     script = """

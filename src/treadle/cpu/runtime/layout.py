@@ -49,6 +49,7 @@ class Rule(IntEnum):
     DL_TYPE = 13  # DLPack's code, bits and lanes.
     NOALIAS = 14
     ALIGNMENT = 15  # Bits that the address and the strides must not have.
+    IS_U64 = 16  # Whether an integer may also lie past GREATEST, up to 2**64.
 
 
 class Kind(IntEnum):

@@ -40,7 +40,12 @@ def take_number(code: Function, rule: Word, value: Word, place: Word) -> None:
     code.require(is_int | is_numpy)
     overflow = code.stack(1)
     number = code.call("PyLong_AsLongLongAndOverflow", value, overflow)
-    code.require(overflow.part(0, 32).equals(0))
+    with code.when(overflow.part(0, 32)):
+        code.require(rule[Rule.IS_U64])
+        place[0] = code.call("PyLong_AsUnsignedLongLong", value)
+        failed = code.call("PyErr_Occurred")
+        code.call("PyErr_Clear")
+        code.give(failed.equals(0))
     with code.when(is_float):
         place[0] = _bits(code, f"sitofp i64 {number} to double")
         code.give(1)

@@ -45,6 +45,7 @@ class Launcher:
     """Runs calls of one kernel on the CPU, and asks `supply` for the variants that it lacks."""
 
     def __init__(self, signature: Signature, supply: Supplier) -> None:
+        _introduce_numpy()
         self._signature = signature
         self._supply = supply
         self._kept: list[object] = []  # Whatever the tables point to.
@@ -60,17 +61,16 @@ class Launcher:
 
     def ready(self, bound: Bound) -> None:
         """Makes sure that the variant for this call is there."""
-        runtime()
-        _introduce_numpy()
+        runtime()  # A forked child has no workers yet.
         if hasattr(sys.modules.get("torch"), "Tensor"):
             _introduce_torch()
-        key = self._probe(*_words(bound))
+        key = self._probe(*bound.arguments)
         if key is not None:
             self._add(memoryview(key).cast("q").tolist(), bound)
 
     def launch(self, bound: Bound) -> Callable[[], None]:
         """What runs a call that is `ready`."""
-        return partial(self._checked, *_words(bound))
+        return partial(self._checked, *bound.arguments)
 
     def _add(self, key: list[int], bound: Bound) -> None:
         count = len(self._signature.parameters)
@@ -149,17 +149,13 @@ def _scalar_rule(parameter: Parameter) -> dict[Rule, int]:
         Rule.GREATEST: min(limits[1], 2**63 - 1),
         Rule.TYPE: 0 if type is np.bool_ else id(type),
         Rule.WIDE_TYPE: id(np.int64),
+        Rule.IS_U64: type is np.uint64,
     }
 
 
 def _choose(parameter: Parameter, units: int) -> int:
     """The last axis if that will do, as most calls want it; else the one that is contiguous."""
     return units & 1 << len(parameter.shape) or units & -units
-
-
-def _words(bound: Bound) -> list[Any]:
-    """A `u64` goes as the signed number with its bits."""
-    return [x - 2**64 if type(x) is int and x >= 2**63 else x for x in bound.arguments]
 
 
 def _disagree(*arguments: Any) -> None:
