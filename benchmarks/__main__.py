@@ -108,7 +108,7 @@ def _run(problems: list[Problem], who: list[str], options: argparse.Namespace) -
             rows.append(row)
     if options.rounds > 0:
         peers = [name for name in who if name != OURS]
-        run = Run(rows, peers, machine | {"target": options.target}, peak.flops, options.reuse)
+        run = Run(rows, peers, machine | {"target": options.target}, peak, options.reuse)
         report(run, options.out / ("upstream" if UPSTREAM in who else "results"))
     return int(failed)
 
@@ -143,7 +143,7 @@ def _measure(
                     contestant.check_first_call(problem)
         for _ in range(options.rounds):
             if problem.example.name == "matmul":
-                peak.measure()
+                peak.measure(options.seconds)
             for contestant in [each for each in field if each.name in best]:
                 name = contestant.name
                 if name in quiet and best[name] > max(options.seconds, 5 * min(best.values())):

@@ -1,16 +1,18 @@
 """The f32 FMA peak: a loop of independent multiply-adds in registers, on every thread."""
 
 import ctypes
+import os
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 from time import perf_counter
 
 import llvmlite.binding as llvm
 
+from benchmarks.timing import take_turn
 from treadle.codegen.target import Target
 
 _CHAINS = 12  # More than the FMA units' count times their latency, and few enough for AVX2.
-_STEPS = 3_000_000
+_STEPS = 1_000_000
 
 
 def _loop(lanes: int) -> str:
@@ -34,10 +36,11 @@ def _loop(lanes: int) -> str:
 
 
 class Peak:
-    """`flops` is the best rate that any `measure` has seen."""
+    """`flops` is the best rate that any `measure` has seen, and `quiet` whether one ran alone."""
 
     def __init__(self, target: Target, threads: int) -> None:
         self.lanes, self.threads, self.flops = target.vector_bits // 32, threads, 0.0
+        self.quiet = False
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         features = ",".join(f"+{feature}" for feature in sorted(target.features))
@@ -46,12 +49,16 @@ class Peak:
         signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p)
         self.spin = signature(self.engine.get_function_address("spin"))
 
-    def measure(self, trials: int = 6) -> None:
-        together = Barrier(self.threads)
+    def measure(self, seconds: float) -> None:
+        self.quiet |= take_turn(self._trials, seconds).quiet
 
-        def spans(_: int) -> list[tuple[float, float]]:
+    def _trials(self) -> None:
+        together, cores = Barrier(self.threads), sorted(os.sched_getaffinity(0))
+
+        def spans(thread: int) -> list[tuple[float, float]]:
+            os.sched_setaffinity(0, cores[thread :: self.threads] or cores)  # This thread's alone.
             found = []
-            for _ in range(trials):
+            for _ in range(10):
                 data = (ctypes.c_float * self.lanes)(*[0.001] * self.lanes)
                 together.wait()
                 began = perf_counter()

@@ -11,6 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks.peak import Peak
 from benchmarks.problems import SCALES, Problem
 from benchmarks.processes import OURS
 from treadle.support.timing import readable
@@ -44,7 +45,7 @@ class Run(NamedTuple):
     rows: list[Row]
     peers: list[str]
     machine: dict[str, object]
-    peak: float  # FLOP/s, or 0 in a run without f32 matmul.
+    peak: Peak  # It is measured only beside f32 matmul.
     reused: bool
 
     @property
@@ -64,8 +65,9 @@ def report(run: Run, stem: Path) -> None:
 
 def _results(run: Run) -> dict:
     ratios = {row.problem.name: row.speedup for row in run.rows if row.speedup}
+    peak = run.peak.flops
     shares = {
-        problem.name: {who: 2 * prod(problem.size) / t / run.peak for who, t in seconds.items()}
+        problem.name: {who: 2 * prod(problem.size) / t / peak for who, t in seconds.items()}
         for problem, seconds, _ in run.rows
         if problem.example.name == "matmul"
     }
@@ -86,7 +88,8 @@ def _results(run: Run) -> dict:
         "geometric_mean": geometric_mean(ratios.values()) if ratios else None,
         "rows_compared": len(ratios),
         "slow_rows": {name: ratio for name, ratio in ratios.items() if ratio < FLOOR},
-        "fma_peak_gflops": run.peak / 1e9 or None,
+        "fma_peak_gflops": peak / 1e9 or None,
+        "peak_disturbed": bool(peak) and not run.peak.quiet,
         "share_of_peak": shares,
     }
 
@@ -108,8 +111,9 @@ def _print(run: Run, results: dict) -> None:
         print(f"Under {FLOOR}x: {', '.join(slow) or 'none'}")
     if busy := sum(bool(row.disturbed) for row in run.rows):
         print(f"?: other processes were busy, in {busy} rows; those times may be too long")
-    if run.peak:
-        print(f"f32 FMA peak: {run.peak / 1e9:.0f} GFLOP/s")
+    if peak := results["fma_peak_gflops"]:
+        doubt = "" if run.peak.quiet else " (? on busy cores, so the shares may be too high)"
+        print(f"f32 FMA peak: {peak:.0f} GFLOP/s{doubt}")
     for name, shares in results["share_of_peak"].items():
         print(f"  {name}: " + ", ".join(f"{who} {share:.0%}" for who, share in shares.items()))
 
