@@ -27,6 +27,10 @@ def type_text(element: str, length: int) -> str:
     return element if length == 1 else f"<{length} x {element}>"
 
 
+def pointer_to(space: int) -> str:
+    return f"ptr addrspace({space})" if space else "ptr"
+
+
 def literal(element: str, value: int | float) -> str:
     """A scalar constant. An integer wraps and a float rounds to the element type."""
     if element[0] == "i":
@@ -64,7 +68,8 @@ class Unit:
         if contents not in self._names:
             name = self._names[contents] = f"@data.{len(self._names)}"
             text = f"[{len(contents)} x i8] c{quoted(contents)}"
-            self.parts.append(f"{name} = private unnamed_addr constant {text}, align 64")
+            space = f"addrspace({self.traits.constant_space})"
+            self.parts.append(f"{name} = private unnamed_addr {space} constant {text}, align 64")
         return self._names[contents]
 
     def loop_hint(self, hint: str) -> str:
@@ -143,7 +148,7 @@ class Function:
         return self._scratch[purpose, size]
 
     def data(self, contents: bytes) -> Lanes:
-        return Lanes(self, self.unit.data(contents), "ptr", 1)
+        return Lanes(self, self.unit.data(contents), pointer_to(self.traits.constant_space), 1)
 
     def start(self, label: str) -> None:
         self.lines.append(label[1:] + ":")
@@ -313,14 +318,15 @@ class Lanes:
         """This pointer plus a byte offset, or plus each of a vector of them."""
         if not isinstance(offset, Lanes):
             offset = self.function.constant("i64", 1, offset)
-        return self.function.value("ptr", offset.length, f"getelementptr i8, {self}, {offset}")
+        instruction = f"getelementptr i8, {self}, {offset}"
+        return self.function.value(self.element, offset.length, instruction)
 
-    def load(self, element: str, length: int = 1) -> Lanes:
-        instruction = f"load {type_text(element, length)}, {self}, align 1"
+    def load(self, element: str, length: int = 1, align: int = 1) -> Lanes:
+        instruction = f"load {type_text(element, length)}, {self}, align {align}"
         return self.function.value(element, length, instruction)
 
-    def store(self, value: Lanes) -> None:
-        self.function.lines.append(f"store {value}, {self}, align 1")
+    def store(self, value: Lanes, align: int = 1) -> None:
+        self.function.lines.append(f"store {value}, {self}, align {align}")
 
     def fma(self, factor: Operand, addend: Operand) -> Lanes:
         return self.intrinsic("fma", self.like(factor), self.like(addend))

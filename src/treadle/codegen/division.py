@@ -23,7 +23,7 @@ def divide(a: Lanes, b: Lanes, signed: bool, remainder: bool = False) -> Lanes:
     plain = 0 < divisor < (1 << a.width) - 1
     if plain and (a.width < 64 or a.length == 1 or divisor.bit_count() == 1):
         return a.binary(opcode, b)  # LLVM multiplies or shifts.
-    if a.length == 1:
+    if a.length == 1 or a.function.traits.gpu:
         return _native(opcode, a, b)
     if a.width == 64:
         return _wide(opcode, a, b)

@@ -60,6 +60,7 @@ class Emitter(Function):
 
     def __init__(self, unit: Unit, frames: dict[str, Frame], failing: set[str]) -> None:
         super().__init__(unit)
+        self.handlers = HANDLERS
         self.frames = frames
         self.failing = failing
         self.values: dict[Value, Lanes] = {}
@@ -86,7 +87,8 @@ class Emitter(Function):
             self.start("%failed")
             self.leave("void" if self.returned == "void" else f"{self.returned} zeroinitializer")
         linkage = "" if op.get("visibility") == "public" else "internal "
-        attributes = "nounwind" + _INLINING.get(op.get("inline_policy"), "")
+        # Otherwise LLVM turns a loop that copies a short row into a call of memcpy.
+        attributes = 'nounwind "no-builtins"' + _INLINING.get(op.get("inline_policy"), "")
         attributes += " cold" if op.get("temperature") == "cold" else ""
         signature = f"{self.returned} {_symbol(op)}({', '.join(parameters)})"
         self.finish(f"{linkage}{signature} {attributes}")
@@ -109,9 +111,9 @@ class Emitter(Function):
                 continue
             if op.name in ("scf.yield", "scf.condition"):
                 return operands
-            if op.name not in HANDLERS:
+            if op.name not in self.handlers:
                 raise Unsupported(f"{op.name} cannot be compiled to machine code", op.span)
-            results = HANDLERS[op.name](self, op, *operands)
+            results = self.handlers[op.name](self, op, *operands)
             if isinstance(results, Lanes):
                 values[op.results[0]] = results
             elif results:
@@ -166,6 +168,11 @@ def _load(emitter: Emitter, op: Op, buffer: Lanes, offset: Lanes) -> Lanes:
 
 
 def _store(emitter: Emitter, op: Op, value: Lanes, buffer: Lanes, offset: Lanes) -> None:
+    if op.get("streaming"):
+        emitter.lines.append(
+            f"store {value}, {buffer.at(offset)}, align 16, !nontemporal !{{i32 1}}"
+        )
+        return
     memory.store(value, buffer.at(offset), emitter.optional(op, "mask"))
 
 

@@ -51,7 +51,8 @@ def widen(code: Lanes, type: Scalar) -> Lanes:
         return widen(code.resize(16, False) << 8, F16)
     if code.function.traits.half_conversions and code.known is None:
         if type is F16:
-            return _fence(code.cast("bitcast", "half").resize(32))
+            wide = code.cast("bitcast", "half").resize(32)
+            return wide if code.function.traits.gpu else _fence(wide)  # A GPU's FMA can widen.
         # Moved to f16's fields, an f8E4M3 is its own value over 256, denormals included.
         moved = (code.resize(16) << 7) & 0xBF80
         return widen((moved & 0x3F80).eq(0x3F80).select(moved | 0x7E00, moved), F16) * 256.0
@@ -129,6 +130,8 @@ def extremum(a: Lanes, b: Lanes, greater: bool, nan_wins: bool, no_nans: bool = 
     if a.known is not None:
         a, b = b, a
     constant = b.known is not None and not math.isnan(b.known)
+    if not nan_wins and a.function.traits.gpu:
+        return a.intrinsic("maximumnum" if greater else "minimumnum", b)
     if not nan_wins:
         return pick(b, a) if no_nans or constant else b.is_nan().select(a, pick(b, a))
     if a.function.traits.ieee_minimum:

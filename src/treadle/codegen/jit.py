@@ -18,6 +18,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from treadle.codegen.target import Target, host_target
+from treadle.codegen.traits import traits_of
 
 _lock = threading.RLock()
 os.register_at_fork(
@@ -113,11 +114,11 @@ def _optimized(
             for function in module.functions:
                 if not function.is_declaration and function.name not in exports:
                     function.linkage = "internal"
-        _optimize(module, machine, quick)
+        _optimize(module, machine, quick, unrolls=traits_of(target).gpu)
         yield module, machine
 
 
-def _optimize(module: Any, machine: Any, quick: bool) -> None:
+def _optimize(module: Any, machine: Any, quick: bool, unrolls: bool) -> None:
     with llvm.create_pipeline_tuning_options(speed_level=2) as tuning:
         tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
         tuning.loop_unrolling = True
@@ -125,13 +126,15 @@ def _optimize(module: Any, machine: Any, quick: bool) -> None:
             llvm.create_pass_builder(machine, tuning) as builder,
             _quick_passes() if quick else builder.getModulePassManager() as passes,
         ):
-            # Unroll loops fully or not at all: our vectors already span several registers, so more
-            # copies only cost compile time. The option is process-wide, hence the reset.
-            llvm.set_option("treadle", "-unroll-max-count=1")
+            # On a CPU, unroll loops fully or not at all: our vectors already span several
+            # registers. The option is process-wide, hence the reset.
+            if not unrolls:
+                llvm.set_option("treadle", "-unroll-max-count=1")
             try:
                 passes.run(module, builder)
             finally:
-                llvm.set_option("treadle", f"-unroll-max-count={2**32 - 1}")
+                if not unrolls:
+                    llvm.set_option("treadle", f"-unroll-max-count={2**32 - 1}")
 
 
 def _quick_passes() -> Any:

@@ -9,9 +9,10 @@ from functools import partial
 from treadle.codegen.builder import FLOATS, Lanes
 from treadle.codegen.conversions import to_float, to_integer
 from treadle.codegen.division import divide, divide_rounding
+from treadle.codegen.estimates import ESTIMATES
 from treadle.codegen.floats import NARROW, extremum, integral, narrow, widen
 from treadle.ir.core import Op
-from treadle.loom.types import I1, OFFSET, Scalar, element_of
+from treadle.loom.types import F16, F64, I1, OFFSET, Scalar, element_of
 
 Handler = Callable[..., Lanes]  # Takes the op, then its operands.
 
@@ -20,8 +21,14 @@ def lanewise(op: Op, operands: list[Lanes]) -> Lanes:
     name = op.kind.lanewise or ""
     if name in ON_STORAGE:
         return ON_STORAGE[name](op, *operands)
-    source = element_of(op.operands[0].type)
-    result = ON_FLOATS.get(name, _library)(op, *[widen(x, source) for x in operands])
+    source, handler = element_of(op.operands[0].type), ON_FLOATS.get(name, _library)
+    if operands[0].function.traits.gpu:
+        if source is F16 and name in ("addf", "subf", "mulf"):  # f32 would round to the same.
+            halves = [x.cast("bitcast", "half") for x in operands]
+            return halves[0].binary(f"f{name[:-1]}", halves[1]).bits()
+        if source is not F64 and "afn" in _flags(op) and name in ESTIMATES:
+            handler = _plain(ESTIMATES[name])
+    result = handler(op, *[widen(x, source) for x in operands])
     return narrow(result, _result(op)) if _result(op).family == "float" else result
 
 

@@ -28,6 +28,7 @@ _UPDATES = {
     "minui": "umin",
     "maxui": "umax",
 }
+_FLOAT_UPDATES = {"addf": "fadd", "minnumf": "fmin", "maxnumf": "fmax"}
 _INLINE_LANES = 8  # A gather or scatter moves this many lanes without a loop.
 
 
@@ -152,9 +153,16 @@ def _native(pointers: Lanes, mask: Lanes | None) -> tuple[str, Lanes]:
 
 
 def atomic(
-    kind: str, ordering: str, type: Scalar, pointer: Lanes, value: Lanes, expected: Lanes | None
+    kind: str,
+    ordering: str,
+    type: Scalar,
+    pointer: Lanes,
+    value: Lanes,
+    expected: Lanes | None,
+    scope: str = "",
+    hints: str = "",
 ) -> Lanes:
-    """The old value of a scalar that `kind` updates."""
+    """The old value of a scalar that `kind` updates. `scope` and `hints` are LLVM text."""
     function, ordering = pointer.function, ORDERINGS[ordering]
     reading = _READING.get(ordering, ordering)
     word, align = f"i{type.bytes * 8}", f"align {type.bytes}"
@@ -166,11 +174,13 @@ def atomic(
         return bits.ne(0) if type.bits == 1 else bits.cast("bitcast", value.element)
 
     def read(ordering: str) -> Lanes:
-        return function.value(word, 1, f"load atomic {word}, {pointer} {ordering}, {align}")
+        instruction = f"load atomic {word}, {pointer} {scope} {ordering}, {align}"
+        return function.value(word, 1, instruction)
 
     def exchange(old: Lanes, new: Lanes) -> Lanes:
         pair = function.name()
-        function.lines.append(f"{pair} = cmpxchg {pointer}, {old}, {new} {ordering} {reading}")
+        orderings = f"{scope} {ordering} {reading}"
+        function.lines.append(f"{pair} = cmpxchg {pointer}, {old}, {new} {orderings}")
         return function.value(word, 1, f"extractvalue {{{word}, i1}} {pair}, 0")
 
     if kind == "load":
@@ -181,8 +191,11 @@ def atomic(
         update = _UPDATES[kind]
         if type.bits == 1:  # True is a byte of 1 that counts as -1.
             update = {"add": "xor", "sub": "xor", "min": "or", "max": "and"}.get(update, update)
-        instruction = f"atomicrmw {update} {pointer}, {to_word(value)} {ordering}"
+        instruction = f"atomicrmw {update} {pointer}, {to_word(value)} {scope} {ordering}{hints}"
         return from_word(function.value(word, 1, instruction))
+    if function.traits.gpu and type not in NARROW and kind in _FLOAT_UPDATES:
+        update = _FLOAT_UPDATES[kind]
+        return value.derive(f"atomicrmw {update} {pointer}, {value} {scope} {ordering}{hints}")
     operand = widen(value, type)
     loop = function.loop([read("monotonic")])
     [old] = loop.values

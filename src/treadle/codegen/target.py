@@ -23,7 +23,7 @@ class Target(NamedTuple):
 
     @property
     def architecture(self) -> str:
-        """`x86_64` or `aarch64`."""
+        """`x86_64`, `aarch64` or `amdgcn`."""
         return self.triple.partition("-")[0]
 
 

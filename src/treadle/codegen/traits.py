@@ -20,6 +20,8 @@ class Traits(NamedTuple):
     slow_masked_stores: bool = False
     gathered_widths: tuple[int, ...] = ()  # Element widths with fast gathers and scatters.
     avx512: bool = False
+    gpu: bool = False  # A lane is a thread: vectors are rows of registers, and calls are dear.
+    constant_space: int = 0  # The address space of read-only data.
 
 
 def traits_of(target: Target) -> Traits:
@@ -31,6 +33,10 @@ def traits_of(target: Target) -> Traits:
             half_conversions=True,
             saturating_conversions=True,
             ieee_minimum=True,
+        )
+    if target.architecture == "amdgcn":
+        return Traits(
+            target.vector_bits, half_conversions=True, ieee_minimum=True, gpu=True, constant_space=4
         )
     return Traits(target.vector_bits)
 

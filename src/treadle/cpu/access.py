@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+from itertools import permutations
 from typing import Any, NamedTuple
 
 from treadle.cpu.chunk import Chunk
@@ -16,9 +17,10 @@ from treadle.cpu.lanes import Linear, Shape, Wide
 from treadle.cpu.routines import Transfer, room_for
 from treadle.cpu.shuffles import transpose
 from treadle.ir.core import Type, Value
+from treadle.loom import folds
 from treadle.loom.build import shaped, size_of
 from treadle.loom.lowering.items import OUT_OF_BOUNDS
-from treadle.loom.types import BUFFER, I8, I64, INTEGERS, element_of, length_of
+from treadle.loom.types import BUFFER, I8, I32, I64, INTEGERS, element_of, length_of
 
 _LARGEST_STRIDE = 1 << 30
 
@@ -67,24 +69,22 @@ class Access:
         shapes = (self.buffer, self.start, self.length, self.offset, self.value, self.flags)
         if chunk.width > 1 and all(x is None or isinstance(x, Value) for x in shapes):
             width, chunk.width = chunk.width, 1
-            found, chunk.width = self._unmasked(), width
+            with chunk.masked(None):
+                found = self.run()
+            chunk.width = width
             return found
         buffer, length, start = self.buffer, self.length, chunk.line(self.start)
         if not (isinstance(buffer, Value) and isinstance(length, Value) and start):
             return self._slowly()
-        if self.exact and (mask := chunk.mask):
-            if self.value is None and self._native:
-                return self._carefully()
-            return chunk.branch(self.b.all(mask), self._unmasked, self._carefully)
+        if self.value is None and self.problem is None and (found := self._indexed(buffer)):
+            return found
+        if self.exact and chunk.mask:
+            return self._carefully()
         offset = chunk.line(self.offset)
         address = self._plus(self.offset, self.start)
         if offset and (line := chunk.line(address)):
             return self._linear(buffer, length, offset, line)
         return self._scattered(buffer, length, chunk.wide(address))
-
-    def _unmasked(self) -> list[Shape]:
-        with self.chunk.masked(None):
-            return self.run()
 
     def _plus(self, x: Shape, y: Shape) -> Shape:
         if isinstance(x, Value) and isinstance(y, Value):
@@ -194,6 +194,51 @@ class Access:
         return []
 
     # Addresses that only the lanes know
+
+    def _indexed(self, buffer: Value) -> list[Shape] | None:
+        """Loads from a base plus 32-bit indices, whose scaling the addressing modes do for free."""
+        b, chunk = self.b, self.chunk
+        if (
+            not isinstance(self.offset, Wide)
+            or chunk.width > 16
+            or "avx512f" in chunk.unit.target.features
+        ):
+            return None
+        base, scale, vector = b.constant(0), 1, self.offset.vector
+        if vector.op and vector.op.kind.lanewise == "addi":
+            for one, other in permutations(vector.op.operands):
+                if scalar := folds.splatted(one):
+                    base, vector = scalar, other
+        if vector.op and vector.op.kind.lanewise == "muli" and b.known(vector.op.operands[1]):
+            scale, vector = b.known(vector.op.operands[1]) or 1, vector.op.operands[0]
+        if not b.facts(vector).fits(32):
+            return None
+        indices = b.resize(vector, I32)
+        if chunk.mask:  # Idle lanes read what the first active one does.
+            first = b.constant(0) if chunk.leading is chunk.mask else b.apply("cttzi", chunk.bits())
+            indices = b.select(chunk.mask, indices, chunk.wide(chunk.pick(Wide(indices), first)))
+        offsets = (b.mul(b.resize(index, I64), scale) for index in self._singly(indices))
+        return self._load(
+            buffer, [Run(b.add(base, x), self.count, {at: 0}) for at, x in enumerate(offsets)]
+        )
+
+    def _singly(self, vector: Value) -> list[Value]:
+        """A vector's elements. Loading them again is cheaper than taking a register apart."""
+        b, load, ops = self.b, vector.op, self.b.scope.block.ops
+        lanes = range(length_of(vector.type))
+        if load is None or load.name != "wave.load" or "mask" in load.attrs or load not in ops:
+            return [b.slice(vector, at) for at in lanes]
+        since = (inner for op in ops[ops.index(load) :] for inner in op.walk())
+        if any(
+            op.kind.effect == "write" and op.name not in ("wave.fail", "wave.prefetch")
+            for op in since
+        ):
+            return [b.slice(vector, at) for at in lanes]
+        element = vector.type.element
+        return [
+            b.load(element, load["buffer"], b.add(load["offset"], at * element.bytes))
+            for at in lanes
+        ]
 
     def _scattered(self, buffer: Value, length: Value, addresses: Value) -> list[Shape]:
         b, chunk = self.b, self.chunk

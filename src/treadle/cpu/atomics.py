@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 
 from treadle.cpu.access import is_scratch
 from treadle.cpu.chunk import Chunk
-from treadle.cpu.combining import halve, identity
+from treadle.cpu.combining import halve
 from treadle.cpu.lanes import Shape, Wide
 from treadle.cpu.routines import each_lane
 from treadle.ir.core import Op, Type, Value
 from treadle.loom.build import Builder
 from treadle.loom.lowering.items import MISALIGNED
+from treadle.loom.lowering.teams import identity
 from treadle.loom.types import BUFFER, I64, INTEGERS
 
 _NOT_COMBINING = ("xchgi", "xchgf", "cmpxchg", "load")

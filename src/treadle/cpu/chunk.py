@@ -46,6 +46,7 @@ class Chunk(Lanes):
         super().__init__(b, 1)
         self.unit = unit
         self.mask: Value | None = None
+        self.leading: Value | None = None  # A mask whose first lane is known to be active.
         self._scratch: dict[tuple[str, int], Value] = {}
 
     @contextmanager

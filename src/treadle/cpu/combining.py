@@ -5,29 +5,12 @@ The order of combination depends on the workgroup alone, so every host gives the
 
 from __future__ import annotations
 
-from math import inf, nan
-
 from treadle.cpu.group import GROUP, SCAN, Slot
 from treadle.cpu.pieces import Pieces, Place
 from treadle.ir.core import Op, Type, Value
 from treadle.loom.build import Builder, shaped
-from treadle.loom.types import Scalar, element_of, length_of
-
-
-def identity(kind: str, element: Scalar, visible: bool = False) -> float:
-    """What changes nothing under `kind`; if `visible`, what an exclusive scan starts from."""
-    top = (1 << element.bits - 1) - 1
-    exact = {"addf": -0.0, "minnumf": nan, "maxnumf": nan}
-    if kind in exact and not visible:
-        return exact[kind]
-    return {
-        **dict.fromkeys(("muli", "mulf"), 1),
-        **dict.fromkeys(("andi", "minui"), -1),
-        **dict.fromkeys(("minimumf", "minnumf"), inf),
-        **dict.fromkeys(("maximumf", "maxnumf"), -inf),
-        "minsi": top,
-        "maxsi": -top - 1,
-    }.get(kind, 0)
+from treadle.loom.lowering.teams import identity
+from treadle.loom.types import element_of, length_of
 
 
 def halve(b: Builder, kind: str, value: Value, length: int) -> Value:

@@ -13,7 +13,7 @@ from math import gcd
 from treadle.cpu.chunk import Shapes, Unit
 from treadle.cpu.lanes import Linear, Shape, Test, Wide
 from treadle.cpu.straight import Straight
-from treadle.cpu.widths import pays
+from treadle.cpu.widths import reconsider
 from treadle.ir.core import Block, Op, Value
 from treadle.loom.build import Builder
 from treadle.loom.integers import DIVISIONS
@@ -28,14 +28,18 @@ class Flow(Straight):
         super().__init__(b, unit)
         self.handlers |= {"scf.if": self._if, "scf.for": self._for, "scf.while": self._while}
 
-    def best(self, body: Block, width: int, build: Callable[[int], object]) -> None:
-        """Builds a loop over `body` with `width` lanes, or with one if they turn out not to pay."""
-        for choice in (width, 1):
-            with self.b.inside(trial := self.b.nested()):
-                build(choice)
-            if choice == 1 or pays(body, self.usual, width, self.unit.target):
-                break
-        self.b.adopt(trial)
+    def best(
+        self, body: Block, width: int, build: Callable[[int], object], widest: int = 0
+    ) -> None:
+        """Builds a loop over `body` with `width` lanes, or with as many as turn out to suit it."""
+        b = self.b
+        with b.inside(trial := b.nested()):
+            build(width)
+        better = reconsider(body, self.usual, width, widest, self.unit.target)
+        if better != width:
+            with b.inside(trial := b.nested()):
+                build(better)
+        b.adopt(trial)
         self.width, self.wishes = 1, 0
 
     def _if(self, op: Op) -> list[Shape]:

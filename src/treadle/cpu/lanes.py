@@ -73,6 +73,9 @@ class Lanes:
             return shape.vector
         if isinstance(shape, Test):
             return shape.build()
+        if self.width % 2 == 0 and not shape.terms and shape.steps[::2] == shape.steps[1::2]:
+            halved = Lanes(b, self.width // 2).wide(shape._replace(steps=shape.steps[::2]))
+            return b.stretch(halved, 2)  # Arithmetic on repeated lanes is then done only once.
         type = self.wide_type(shape.base.type)
         total = b.constant(shape.steps, type)
         for coefficient, pattern in shape.terms:

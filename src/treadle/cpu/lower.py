@@ -16,16 +16,15 @@ from treadle.cpu.widen import Widener
 from treadle.cpu.widths import WIDEST
 from treadle.ir.core import Block, Module, Op, Type, Value
 from treadle.ir.rewrite import remove_dead_code
-from treadle.loom.arguments import Parameter
+from treadle.loom.arguments import parameters_of
 from treadle.loom.build import Builder
-from treadle.loom.effects import written_buffers
 from treadle.loom.integers import Facts
 from treadle.loom.kernel import Kernel
 from treadle.loom.lowering import control, memory, numbers
 from treadle.loom.lowering.items import CONFIGURATION
 from treadle.loom.lowering.numbers import convert
 from treadle.loom.lowering.state import Buffer, KernelLowering, plain
-from treadle.loom.types import BUFFER, F64, I64, Scalar, element_of
+from treadle.loom.types import BUFFER, F64, I64, element_of
 from treadle.support.errors import KernelError, Unsupported
 from treadle.support.source import Span
 
@@ -41,18 +40,6 @@ _SINGLE = Geometry((1, 1, 1), 1, 1, 1)
 def spans_of(kernel: Kernel) -> list[Span | None]:
     """What the origins of the kernel's sites refer to."""
     return list(dict.fromkeys(op.span for op in kernel.op.walk()))
-
-
-def parameters_of(kernel: Kernel) -> list[Parameter]:
-    """The workload, then the launch arguments."""
-    written = [False] * len(kernel.host.args) + written_buffers(kernel)
-    found = []
-    for at, value in enumerate([*kernel.host.args, *kernel.body.args]):
-        if value.type != BUFFER and not isinstance(value.type, Scalar):
-            raise Unsupported(f"a kernel argument of type {value.type}", kernel.op.span)
-        type = None if value.type == BUFFER else value.type
-        found.append(Parameter(value.name or str(at), type, written[at]))
-    return found
 
 
 def constant_size(kernel: Kernel) -> Size | None:

@@ -141,7 +141,7 @@ class Straight(Chunk):
 
     def _lanewise(self, op: Op) -> Shape:
         b, shapes = self.b, self._all(op.operands)
-        if op.kind.lanewise in DIVISIONS:
+        if op.kind.lanewise in DIVISIONS and not op.get("safe"):
             divisor = shapes[1]
             zero = b.compare("eq", divisor if isinstance(divisor, Value) else self.wide(divisor), 0)
             if self.mask and not isinstance(divisor, Value):

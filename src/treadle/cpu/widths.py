@@ -38,10 +38,20 @@ def choose_width(body: Block, target: Target) -> int:
     return width
 
 
-def pays(body: Block, shapes: Mapping[Value, Shape], width: int, target: Target) -> bool:
-    """Whether code whose values took these shapes should beat one item at a time."""
+def reconsider(
+    body: Block, shapes: Mapping[Value, Shape], width: int, widest: int, target: Target
+) -> int:
+    """The width for code whose values took these shapes at `width`.
+
+    It is wider if most of them repeat across neighbouring lanes, and so fill only part of a vector.
+    """
+    found = [shapes.get(result) for op in body.ops for result in op.results]
+    makers = [shape.vector.op for shape in found if isinstance(shape, Wide)]
+    repeated = [op for op in makers if op and op.name == "wave.permute" and len(op.operands) == 1]
+    if 2 * len(repeated) > len(makers) > _TRIPS:
+        return max(width, widest)
     scalar, vector = _cycles(body, shapes, width, target)
-    return vector <= 1.2 * scalar
+    return width if vector <= 1.2 * scalar else 1
 
 
 def _cycles(
@@ -66,7 +76,7 @@ def _cycles(
                 one, many = _TRIPS * max(one, 3) + 12 * apart, _TRIPS * many * (1 + apart)
         elif op.name.endswith((".load", ".store")):
             one, address = 0.7, op["indices"] if "indices" in op.attrs else [op["offset"]]
-            many = 24 / native if wide(*address) else 0.7 * words / native
+            many = 12 / native if wide(*address) else 0.7 * words / native
         else:
             function = op.kind.lanewise or "add"
             costly = function.endswith("f") and not function.startswith(_SIMPLE)

@@ -188,6 +188,10 @@ class Builder:
 
     def _limit(self, value: Value, low: int, high: int) -> None:
         self.bound(value, Facts(low, high))
+        if value.op and value.op.kind.lanewise in ("maxsi", "maxui") and low >= 0:
+            for operand in value.op.operands:
+                floor = 0 if value.op.kind.lanewise == "maxui" else self.facts(operand).low
+                self._limit(operand, floor, high)
         base, added = folds.split(value)
         if base is not value and self.facts(base).plus(Facts.exactly(added)).fits(base.type.bits):
             self.bound(base, Facts(low - added, high - added))
@@ -414,7 +418,7 @@ class Builder:
             return list(inits)
         if first.high < last.low and first.low + stride.low >= last.high:
             return list(body(bounds[0], *inits) or ())
-        scope = self.nested(I64, *(value.type for value in inits))
+        scope = self.nested(bounds[0].type, *(value.type for value in inits))
         with self.inside(scope) as args:
             self.bound(args[0], Facts(first.low, last.high - 1, first.join(stride).multiple))
             region = self.close(scope, body(*args) or ())
@@ -424,7 +428,7 @@ class Builder:
             [region],
             **dict(zip(("lower_bound", "upper_bound", "step"), bounds, strict=True)),
             inits=inits,
-            bounded=last.plus(stride).fits(64) or None,
+            bounded=last.plus(stride).fits(bounds[0].type.bits) or None,
             **attrs,
         ).results
 

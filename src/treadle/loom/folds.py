@@ -129,18 +129,31 @@ def _on_vectors(
         found = [evaluate(function, row, source, result, attrs) for row in rows]
         if None not in found:
             return b.constant([item or 0 for item in found], with_element(type, result))
-    # f(splat x, splat y) = splat f(x, y)
-    scalars = [
-        b.slice(value, 0) if value.op and value.op.name == "vector.constant" else splatted(value)
-        for value in values
-    ]
-    if all(scalars):
-        return b.tile(b.apply(function, *filter(None, scalars), to=result, **attrs), length)
+    # f(spread x, spread y) = spread f(x, y), where spreading repeats elements.
+    spreads = {
+        value.op["indices"] for value in values if value.op and value.op.name == "wave.permute"
+    }
+    indices = max(spreads, key=max, default=(0,) * length)
+    count = max(indices) + 1
+    sources = (
+        [_unspread(b, value, indices, count) for value in values] if count < length else [None]
+    )
+    if all(sources):
+        return b.permute([b.apply(function, *filter(None, sources), to=result, **attrs)], indices)
+    scalars = [splatted(value) for value in values]
     if function == "andi" and source is I1 and any(scalars):
         flag, mask = (scalars[0], values[1]) if scalars[0] else (scalars[1], values[0])
         return b.select(flag or mask, mask, 0)
     if source is not I64:
         return None
+    if function == "trunci" and result is I32 and length % 2 == 0:
+        return _half_product(b, values[0])
+    limit = scalars[-1]
+    if function == "cmpi" and attrs["predicate"] in ("ult", "uge") and limit:
+        # Widened from 32 bits, a negative number is as far above any small limit as it was before.
+        if b.facts(values[0]).fits(32) and b.facts(limit).low >= 0:
+            short = b.resize(b.apply("minui", limit, 1 << 31), I32)
+            return b.compare(attrs["predicate"], b.resize(values[0], I32), b.tile(short, length))
     # 64-bit lanes cost double or more, so use 32 where the ranges allow.
     known = [b.facts(value) for value in values]
     if not all(item.fits(32) for item in (*known, facts or known[0])):
@@ -154,6 +167,33 @@ def _on_vectors(
         narrow = b.apply(function, *(b.resize(value, I32) for value in values), **attrs)
         return narrow if function == "cmpi" else b.resize(narrow, I64)
     return None
+
+
+def _half_product(b: Builder, value: Value) -> Value | None:
+    """The high or low words of 32-bit products, with even and odd lanes multiplied where they lie."""
+    op, high = value.op, 0
+    if op is not None and op.kind.lanewise == "shrui" and b.known(op.operands[1]) == 32:
+        op, high = op.operands[0].op, 1
+    if op is None or op.kind.lanewise != "muli":
+        return None
+    if not all(b.facts(x).low >= 0 and b.facts(x).high < 1 << 32 for x in op.operands):
+        return None
+    pairs, length = [b.bitcast(b.resize(x, I32), I64) for x in op.operands], length_of(value.type)
+    halves = [
+        b.bitcast(b.mul(*(b.apply(function, x, k) for x in pairs)), I32)
+        for function, k in (("andi", 0xFFFFFFFF), ("shrui", 32))
+    ]
+    return b.permute(halves, [at % 2 * length + at // 2 * 2 + high for at in range(length)])
+
+
+def _unspread(b: Builder, value: Value, indices: Sequence[int], count: int) -> Value | None:
+    """The `count` elements that `indices` spread into `value`, if that is how it was made."""
+    op = value.op
+    if op is not None and (op.name == "vector.constant" or splatted(value)):
+        return b.slice(value, 0, count)
+    if op is None or op.name != "wave.permute" or op["indices"] != indices or len(op.operands) > 1:
+        return None
+    return op.operands[0] if length_of(op.operands[0].type) == count else None
 
 
 def _on_pairs(

@@ -92,6 +92,9 @@ def apply(op: Op, operands: Sequence[Lanes]) -> Lanes:
     inline = entry.inline and _demand(function.unit)[name] <= _INLINE_REGISTERS
     if name == "gelu_logistic":
         body, name = partial(body, scale=float(op["scale"])), f"{name}.{float(op['scale']).hex()}"
+    if function.traits.gpu:
+        symbol, attributes = name.replace("+", ""), f"alwaysinline {PURE}"
+        return piecewise(lambda *x: function.routine(symbol, body, x, attributes), operands, 1)
     most = _PIECE_REGISTERS * function.traits.vector_bits // first.width
     piece = min(1 << (first.length - 1).bit_length(), most if entry.inline else most // 2)
 

@@ -24,7 +24,8 @@ def quadrants(size: Lanes) -> tuple[Lanes, Lanes]:
     def carefully() -> list[Lanes]:
         usable = large & (size < math.inf)
         held = usable.select(size, _LIMITS[size.width])
-        packed = size.function.routine("quadrants", _packed, [held], f"noinline {PURE}")
+        inlining = "alwaysinline" if size.function.traits.gpu else "noinline"
+        packed = size.function.routine("quadrants", _packed, [held], f"{inlining} {PURE}")
         top = size.width - 3
         found = (packed & ~(3 << top) | 1 << top).as_float()
         return [usable.select(packed.lshr(top), bits), usable.select(found, rest)]
@@ -41,7 +42,7 @@ def _packed(size: Lanes) -> Lanes:
     if size.width == 32:
         count, rest = quadrants(size.resize(64))
         return _pack(count.resize(32), rest.resize(32))
-    return looped(_by_long_product, [size], 1)
+    return _by_long_product(size) if size.length == 1 else looped(_by_long_product, [size], 1)
 
 
 def _pack(count: Lanes, rest: Lanes) -> Lanes:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from treadle.intent.analysis.bounds import outside
 from treadle.intent.cpu import ops as cpu
+from treadle.intent.cpu.sizes import ceiling, quotient
+from treadle.intent.cpu.skipping import linear_test
 from treadle.intent.cpu.tensors import Body, Construction, Point
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Op, Region, Value
@@ -113,6 +115,32 @@ def _extreme(b: Builder, identity: Value, least: bool) -> Monoid:
     return Monoid([identity], combine, encode, decode)
 
 
+def _in_words(b: Builder, function: str, identity: Value) -> Monoid:
+    """Truth values as words, which vector registers hold as they are."""
+    return Monoid(
+        [identity],
+        lambda x, y: [b.apply("minsi" if function == "ori" else "maxsi", x, y)],
+        lambda flag: [b.resize(flag, I32)],
+        lambda word: [b.compare("slt", word, 0)],
+    )
+
+
+def _at_ends(c: Construction, op: Op, function: str, identity: Value) -> Any:
+    """A linear inequality changes at most once along an axis, so its two ends tell all."""
+    b, mask, (axis,) = c.b, c[op.operands[0]], op["axes"]
+
+    def make(point: Point) -> Value:
+        ends = b.constant(0), b.sub(mask.shape[axis], 1)
+        found = b.apply(
+            function, *(c.at(mask, [*point[:axis], end, *point[axis:]]) for end in ends)
+        )
+        return b.select(
+            b.compare("sgt", mask.shape[axis], 0), b.apply(function, identity, found), identity
+        )
+
+    return c.tensor(op.result, make, mask)
+
+
 def _sum(b: Builder, type: Scalar) -> Monoid:
     def add(x: Value, y: Value) -> list[Value]:
         return [b.apply("addf", x, y, flags=_FUSED) if type.family == "float" else b.add(x, y)]
@@ -130,6 +158,10 @@ def _reduce(c: Construction, op: Op) -> list[Any]:
     ].results
     if function in ("maximumf", "minimumf") and direct:
         monoid = _extreme(c.b, monoid.identities[0], least=function == "minimumf")
+    if function in ("ori", "andi") and direct and inputs[0].element is I1:
+        if len(op["axes"]) == 1 and linear_test(c, inputs[0]):
+            return [_at_ends(c, op, function, monoid.identities[0])]
+        monoid = _in_words(c.b, function, monoid.identities[0])
     roles = ["reduce" if axis in op["axes"] else "parallel" for axis in range(len(shape))]
     return fold(c, shape, roles, lambda *at: [c.at(x, at) for x in inputs], monoid, _elements(op))
 
@@ -212,10 +244,10 @@ def _histogram(c: Construction, op: Op) -> Any:
     b, values, shape = c.b, c[op["values"]], c.shape(op["values"])
     (bins,), (type,), zero = c.shape(op.result), _elements(op), c.b.constant(0)
     valid = c[op["valid"]] if op.get("valid") else b.constant(1, I1)
-    worth = b.apply("divui", reduce(b.mul, shape), b.apply("maxsi", bins, _HISTOGRAM_BLOCK))
+    worth = quotient(b, reduce(b.mul, shape), b.apply("maxsi", bins, _HISTOGRAM_BLOCK))
     blocks = b.apply("minsi", b.apply("maxsi", worth, 1), 1 if c.in_tasks else b.mul(c.threads, 4))
     rows = c.buffer([blocks, bins], type)
-    size = b.apply("divui", b.add(shape[0], b.sub(blocks, 1)), blocks)
+    size = ceiling(b, shape[0], blocks)
 
     def block(row: Value) -> None:
         start = b.apply("minsi", b.mul(row, size), shape[0])

@@ -11,6 +11,7 @@ from treadle.intent.cpu.entry import Variant
 from treadle.intent.cpu.footprints import Views, remove_unread
 from treadle.intent.cpu.fuse import fuse
 from treadle.intent.cpu.lowering import lower
+from treadle.intent.cpu.streams import LARGE, add_streams
 from treadle.intent.cpu.tensors import Construction
 from treadle.intent.cpu.tile import Tiler
 from treadle.intent.cpu.vectorize import vectorize
@@ -38,6 +39,7 @@ def construct(kernel: Op, variant: Variant, target: Target, config: Mapping[str,
     remove_unread(body)
     vectorize(body, views)
     Tiler(program, views, config).block(body, None)
+    add_streams(program, views, config.get("large", LARGE))
     remove_dead_code(body)
     verify(program)
     return program

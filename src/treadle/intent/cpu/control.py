@@ -7,6 +7,7 @@ from typing import Any
 
 from treadle.intent.analysis.affine import affine
 from treadle.intent.cpu.footprints import defined_in, is_total
+from treadle.intent.cpu.sizes import SLICE
 from treadle.intent.cpu.skipping import skipping
 from treadle.intent.cpu.tensors import Construction, Tensor
 from treadle.intent.kir import ops as kir
@@ -211,7 +212,7 @@ def _region_fold(c: Construction, op: Op) -> list[Any]:
 
         return skipping(c, op.regions[0].entry, fold) if _multiplies(op) else fold()
 
-    size = c.config.get("slice", 128 if _multiplies(op) else 2048)
+    size = c.config.get("slice", SLICE if _multiplies(op) else 2048)
     return _slices(c, op, size, carried, c.all(op["identities"]), step)
 
 
@@ -236,6 +237,6 @@ def _region_scan(c: Construction, op: Op) -> list[Any]:
         summary = _run(c, op, 0, [start, length])
         return carried.write(_run(c, op, 2, [*summary, *state]), in_place=True)
 
-    size = c.config.get("slice", 48 if _multiplies(op) else 2048)
+    size = c.config.get("slice", 32 if _multiplies(op) else 2048)
     last = _slices(c, op, size, carried, c.all(op["states"]), step)
     return [*map(c.contents, outputs), *last]

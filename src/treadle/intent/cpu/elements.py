@@ -78,6 +78,7 @@ def _map(c: Construction, op: Op) -> list[Any]:
 def _check(c: Construction, op: Op) -> None:
     if op in c.bounds.launch or all(c.bounds.checked(op)):
         c.check(c[op["condition"]], op["code"], op["message"], *c.all(op["details"]))
+        c.b.learn(c[op["condition"]])
 
 
 @handles(kir.BUFFER.name)

@@ -39,8 +39,10 @@ class Fold:
         def attempt(width: int) -> None:
             if width > 1 and self.lanes in self.outer:
                 self._columns(width)
+            elif width > 1 and self.op.get("together") and widest == 4 * loops.native:
+                self._rows_together(self.op["together"])
             else:
-                loops.each(self.outer, lambda point: self._row(point, width))
+                loops.each(self.outer, lambda point: self._rows([point], width))
 
         loops.unless_empty(self.outer, lambda: loops.best(self.element, widest, attempt))
 
@@ -99,42 +101,68 @@ class Fold:
 
     # Lanes along the combined axis
 
-    def _row(self, point: Point, width: int) -> None:
-        loops = self.loops
+    def _rows_together(self, count: int) -> None:
+        """Several rows share each load of what they have in common, and keep more misses in flight."""
+        b, loops, (*others, (axis, (start, extent))) = self.b, self.loops, self.outer.items()
+        covered = b.apply("andi", extent, -count)
+
+        def plane(point: Point) -> None:
+            def band(done: Value) -> None:
+                rows = [b.add(b.add(start, done), row) for row in range(count)]
+                self._rows([{**point, axis: row} for row in rows], loops.native)
+
+            b.loop(0, covered, count, band, unroll=0)
+            rest = {axis: Axis(b.add(start, covered), b.sub(extent, covered))}
+            loops.each(rest, lambda at: self._rows([at], 4 * loops.native), point=point)
+
+        loops.each(dict(others), plane)
+
+    def _rows(self, points: Sequence[Point], width: int) -> None:
+        """The values of a row are its partial results over whole chunks, then over the rest."""
+        loops, count = self.loops, len(self.identities)
         axis = self.lanes if self.lanes in self.inner else max(self.inner)
         others = {at: self.inner[at] for at in self.inner if at != axis}
-        narrow, count = min(width, loops.native), len(self.identities)
+        narrow, half = min(width, loops.native), count * len(points)
+        # Loops of gathers are short and uneven, so they get one tail that always runs.
+        ragged = width > 1 and any("ahead" in op.attrs for op in self.element.ops)
+        width = narrow if ragged else width
+
+        def split(values: Values) -> list[Values]:
+            return [values[at : at + count] for at in range(0, len(values), count)]
 
         def line(at: Point, *values: Value) -> list[Value]:
-            element = loops.staged(self.element, {**point, **at}, [axis], self.rank)
+            elements = [loops.staged(self.element, {**x, **at}, [axis], self.rank) for x in points]
             if self.scans:
-                return self._prefixes(
-                    element, loops.staged(self.finish, point, [axis], self.rank), axis, narrow
-                )
-            step = self._step(element, None)
+                finish = loops.staged(self.finish, points[0], [axis], self.rank)
+                return self._prefixes(elements[0], finish, axis, narrow)
 
-            def masked(position: Shape, *olds: Value) -> list[Value]:
-                news, mask = step({axis: position}, *olds), loops.mask
-                return (
-                    [self.b.select(mask, *pair) for pair in zip(news, olds, strict=True)]
-                    if mask
-                    else news
-                )
+            def step(position: Shape, *olds: Value) -> list[Value]:
+                rows, mask = zip(elements, split(olds), strict=True), loops.mask
+                news = [
+                    x for each, row in rows for x in self._step(each, None)({axis: position}, *row)
+                ]
+                pairs = zip(news, olds, strict=True)
+                return [self.b.select(mask, *pair) for pair in pairs] if mask else news
 
-            rest, most = loops.whole(self.inner[axis], width, masked, values[:count])
-            return [*most, *loops.partial(rest, narrow, masked, values[count:])]
+            start, extent = self.inner[axis]
+            rest, most = loops.whole(
+                Axis(start, self.b.sub(extent, int(ragged))), width, step, values[:half]
+            )
+            rest = rest._replace(extent=self.b.add(rest.extent, int(ragged)))
+            return [*most, *loops.partial(rest, narrow, step, values[half:])]
 
         def total() -> list[Value]:
-            found = loops.each(others, line, [*self._fresh(width), *self._fresh(narrow)])
+            fresh = [x for each in (width, narrow) for _ in points for x in self._fresh(each)]
+            found = loops.each(others, line, fresh)
             if self.scans or width == 1:
-                return found[:count]
-            return self._halved(
-                self._combine(self._halved(found[:count], narrow), found[count:]), 1
-            )
+                return found[:half]
+            rows = zip(split(found[:half]), split(found[half:]), strict=True)
+            joined = (self._combine(self._halved(most, narrow), rest) for most, rest in rows)
+            return [x for row in joined for x in self._halved(row, 1)]
 
-        values = loops.unless_empty(self.inner, total, self.identities)
-        if not self.scans:
-            self._finished(point, values)
+        values = loops.unless_empty(self.inner, total, self.identities * len(points))
+        for point, row in zip(points, split(values) if not self.scans else (), strict=False):
+            self._finished(point, row)
 
     def _prefixes(
         self,

@@ -97,11 +97,8 @@ def inputs_of(block: Block, values: Iterable[Value]) -> set[Value]:
 
 def is_total(op: Op) -> bool:
     """Whether an op is arithmetic that may run anywhere, since it cannot fail."""
-    if op.kind.lanewise in DIVISIONS:
-        divisor = op.operands[1]
-        if divisor.op is not None and divisor.op.kind.lanewise in ("maxsi", "maxui"):
-            divisor = divisor.op.operands[1]
-        return bool((folds.elements(divisor) or (0,))[0] > 0)
+    if op.kind.lanewise in DIVISIONS and not op.get("safe"):
+        return bool((folds.elements(op.operands[1]) or (0,))[0] > 0)
     return bool(op.kind.lanewise) or op.name == "scf.select" or op.name.endswith(".constant")
 
 

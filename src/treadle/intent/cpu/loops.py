@@ -14,6 +14,7 @@ from treadle.intent.cpu.storage import Storage
 from treadle.ir.core import Block, Op, Value
 from treadle.ir.rewrite import captures
 from treadle.loom.build import size_of
+from treadle.loom.integers import Facts
 from treadle.loom.lowering.items import CHECK
 from treadle.loom.types import I1, I64, Scalar
 
@@ -48,7 +49,7 @@ class Loops(Storage):
         """Four registers a value for light code, and fewer as the work gives enough to overlap."""
         ops = [inner for block in blocks for op in block.ops for inner in op.walk()]
         cost = sum(own_cost(op) for op in ops if op.kind.lanewise and op.result.type is not I64)
-        registers = 4 if cost <= 12 and carried <= 2 else 2 if cost <= 80 and carried <= 6 else 1
+        registers = 4 if cost <= 40 and carried <= 2 else 2 if cost <= 80 and carried <= 6 else 1
         sizes = [
             size_of(x.type)
             for op in ops
@@ -140,12 +141,14 @@ class Loops(Storage):
         b, self.width = self.b, width
 
         def trip(done: Value, *values: Value) -> Values | None:
-            left = b.sub(axis.extent, done)
+            left = b.apply("minui", b.sub(axis.extent, done), width)
+            b.bound(left, Facts(1, width))
             inside = self.settled(
                 self._function("cmpi", [self.lanes_from(b.constant(0)), left], I1, predicate="slt")
             )
             everyone = width == 1 or b.facts(axis.extent).multiple % width == 0
-            with self.masked(None if everyone else self.wide(inside)):
+            self.leading = None if everyone else self.wide(inside)
+            with self.masked(self.leading):
                 return body(self.lanes_from(b.add(axis.start, done)), *values)
 
         found, self.width = b.loop(0, axis.extent, width, trip, inits, unroll=0), 1
@@ -226,5 +229,5 @@ class Loops(Storage):
                 lambda at, inner: self.staged(block, at, inner, len(box)),
             )
 
-        self.unless_empty(box, lambda: self.best(block, self.width_for(block), build))
+        self.unless_empty(box, lambda: self.best(block, self.width_for(block), build, 64))
         return []

@@ -45,11 +45,25 @@ BUFFER = OpKind(
     effect="read",
     doc="Row-major memory for the rest of its block. Its indices begin at `starts`.",
 )
-LOAD = OpKind("cpu.load", ["view"], effect="read", doc="The element at `indices`.")
-STORE = OpKind("cpu.store", ["value", "view"], effect="write", doc="Sets the element at `indices`.")
+LOAD = OpKind(
+    "cpu.load",
+    ["view"],
+    effect="read",
+    doc="The element at `indices`. The bytes `ahead` of it may be fetched too.",
+)
+STORE = OpKind(
+    "cpu.store",
+    ["value", "view"],
+    effect="write",
+    doc="Sets the element at `indices`; past the caches, if it can, while `streaming` is true.",
+)
+PREFETCH = OpKind("cpu.prefetch", ["view"], effect="write", doc="A hint; `indices` may stray.")
 ATOMIC = OpKind("cpu.atomic", ["value", "view"], effect="write", doc="`wave.atomic` at `indices`.")
 MAP = OpKind("cpu.map", doc="Runs `finish` at each point.")
-REDUCE = OpKind("cpu.reduce", doc="Has `identities`, and the regions element, combine and finish.")
+REDUCE = OpKind(
+    "cpu.reduce",
+    doc="Has `identities`, and the regions element, combine and finish. May take rows `together`.",
+)
 SCAN = OpKind("cpu.scan", doc="The same, with `finish` at every point; may be `exclusive`.")
 PRODUCT = OpKind(
     "cpu.product",

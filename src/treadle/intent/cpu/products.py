@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import pairwise
 from typing import NamedTuple
 
 from treadle.cpu.lanes import Shape
@@ -28,6 +29,7 @@ _DEPTH = 512  # The most values of k in a block, for 32-bit elements.
 _BLOCK = 1 << 18  # Bytes of a packed block of the right operand.
 _COLUMNS = 512
 _BAND = 8 * ROWS  # Rows of the left operand that are packed together.
+_STAGE = 16  # Rows of the right operand that are gathered before they are cut into panels.
 _HEIGHT = 256 * ROWS  # Rows whose partial sums wait in scratch.
 _ROW, _LINE, _COLUMN, _K = range(4)  # The axes of a block, after flattening.
 
@@ -64,6 +66,7 @@ class Product:
         constants = self.b.constant
         self.band = loops.allocate([constants(_BAND), constants(self.deepest)], self.element)
         self.packed = loops.allocate([constants(2 * _BLOCK // self.element.bytes)], self.element)
+        self.stage = loops.allocate([constants(_STAGE), constants(_COLUMNS + 64)], self.element)
         self.sums = loops.allocate([constants(_HEIGHT), constants(_COLUMNS)], self.element)
 
     def build(self) -> None:
@@ -190,7 +193,7 @@ class Product:
             return None
         flat = b.constant(1, I1)
         for axes in (self.axes[rows], self.axes[columns]):
-            for outer, inner in zip(axes, axes[1:], strict=False):
+            for outer, inner in pairwise(axes):
                 flat = b.both(
                     flat,
                     b.compare("eq", stride(outer), b.mul(stride(inner), self.box[inner].extent)),
@@ -313,46 +316,75 @@ class Product:
     def _pack_right(
         self, point: Point, block: dict[int, Axis], skipped: Value
     ) -> tuple[Matrix, Value]:
-        """The packed block, and the bytes between its panels. Several lines make one plain matrix."""
-        b, loops, size = self.b, self.loops, self.element.bytes
+        """The block in panels, but for `skipped` columns, and the bytes between its panels.
+
+        Lines do not end where panels do, so a few rows of them at a time are staged.
+        """
+        b, loops, size = self.b, self.loops, self.b.constant(self.element.bytes)
         lines, columns, k = (block[name] for name in (_LINE, _COLUMN, _K))
         count, words = b.mul(lines.extent, columns.extent), ceiling(b, k.extent, self.per_word)
-        stride, step = b.constant(self.panel * size), b.mul(words, self.panel * size)
-        if self.axes[_LINE]:
-            stride, step = (
-                b.apply("ori", b.mul(ceiling(b, count, self.panel), self.panel * size), 64),
-                stride,
-            )
-        buffer, base = self.packed.buffer, self.packed.offset
-        place = Place(buffer, base, (stride, b.mul(columns.extent, size), step, b.constant(size)))
+        buffer, base, stride = self.packed.buffer, self.packed.offset, b.mul(size, self.panel)
+        step, pitch = b.mul(words, stride), self.stage.strides[0]
+        panels = Place(buffer, base, (stride, step, size))
+        stage = self.stage._replace(strides=(pitch, b.mul(columns.extent, size), size))
+        nothing = b.tile(b.constant(0, self.element), self.panel)
 
-        def clear(word: Value) -> None:  # Spare columns must not hold slow denormals.
-            at = b.add(b.mul(b.apply("divui", count, self.panel), step), b.mul(word, stride))
-            b.store(b.tile(b.constant(0, self.element), self.panel), buffer, b.add(base, at))
-
-        def put(region: Callable[..., list[Shape]], at: Point) -> None:
-            position = loops.compute("muli", I64, at[_K], self.per_word)
-            (value,) = region({**at, _K: position})
-            if self.pairs:
-                following = loops.compute("addi", I64, position, 1)
-                following = loops.compute("minsi", I64, following, b.sub(k.extent, 1))
-                high = loops.compute("shli", I32, *region({**at, _K: following}), 16)
-                value = loops.compute("ori", I32, loops.compute("andi", I32, value, 0xFFFF), high)
-            split = [b.constant(0), at[_COLUMN]]
-            if not self.axes[_LINE]:
+        def fill(part: Axis) -> None:
+            def put(region: Callable[..., list[Shape]], at: Point) -> None:
+                value = self._word(region, at, part)
+                if self.axes[_LINE]:
+                    loops.write(value, self.element, stage, [at[_K], at[_LINE], at[_COLUMN]])
+                    return
                 split = [
-                    loops.compute(f, I64, split[1], self.panel, natural=True)
+                    loops.compute(f, I64, at[_COLUMN], self.panel, natural=True)
                     for f in ("divui", "remui")
                 ]
-            loops.write(value, self.element, place, [at[_K], at[_LINE], *split])
+                loops.write(value, self.element, panels, [at[_K], *split])
 
-        b.loop(
-            0,
-            b.select(b.compare("eq", b.apply("remui", count, self.panel), 0), 0, words),
-            1,
-            clear,
-            unroll=0,
+            box = {_K: part, _LINE: lines, _COLUMN: columns}
+            self._visit(self.rhs, point, box, put, skipped, self.per_word)
+
+        def staged(first: Value) -> None:
+            done = b.mul(first, self.per_word)
+            extent = b.apply("minsi", b.sub(k.extent, done), _STAGE * self.per_word)
+            loops.bound_extent(extent)
+            fill(Axis(b.add(k.start, done), extent))
+
+            def move(at: Point) -> None:
+                word, panel = loops.pack(list(at.values()), [False, False])[::-1]
+                source = b.add(b.add(stage.offset, b.mul(word, pitch)), b.mul(panel, stride))
+                target = b.add(b.add(base, b.mul(b.add(first, word), stride)), b.mul(panel, step))
+                b.store(b.load(nothing.type, stage.buffer, source), buffer, target)
+
+            extents = ceiling(b, count, self.panel), ceiling(b, extent, self.per_word)
+            loops.each({at: Axis(b.constant(0), n) for at, n in enumerate(extents)}, move)
+
+        # Spare columns reach no result, but must not hold denormals, which are slow.
+        ragged = b.compare("ne", b.apply("remui", count, self.panel), 0)
+        spare = Matrix(
+            buffer, b.add(base, b.mul(b.apply("divui", count, self.panel), step)), stride
         )
-        box = {_K: k, _LINE: lines, _COLUMN: columns}
-        self._visit(self.rhs, point, box, put, skipped, self.per_word)
+        if self.axes[_LINE]:
+            spare = Matrix(stage.buffer, b.add(stage.offset, b.mul(count, size)), pitch)
+        height = b.select(ragged, b.constant(_STAGE) if self.axes[_LINE] else words, 0)
+        b.loop(
+            0, height, 1, lambda row: b.store(nothing, *self._moved(spare, row, 0)[:2]), unroll=0
+        )
+        if self.axes[_LINE]:
+            b.loop(0, words, _STAGE, staged, unroll=0)
+        else:
+            fill(k)
         return Matrix(buffer, base, stride), step
+
+    def _word(self, region: Callable[..., list[Shape]], at: Point, k: Axis) -> Shape:
+        """An element of the packed right operand: one value, or those of a pair of k."""
+        compute = self.loops.compute
+        position = compute("muli", I64, at[_K], self.per_word)
+        (value,) = region({**at, _K: position})
+        if not self.pairs:
+            return value
+        following = compute(
+            "minsi", I64, compute("addi", I64, position, 1), self.b.sub(k.extent, 1)
+        )
+        high = compute("shli", I32, *region({**at, _K: following}), 16)
+        return compute("ori", I32, compute("andi", I32, value, 0xFFFF), high)

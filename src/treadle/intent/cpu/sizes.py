@@ -12,12 +12,18 @@ from treadle.ir.core import Value
 from treadle.loom.build import Builder
 
 ROWS = 6  # Of a product's register tile.
+SLICE = 96  # Of a fold over products.
 _RUN = 64  # Tiles along the lanes are whole multiples of the widest vector.
 
 
-def ceiling(b: Builder, total: Value, size: Value | int) -> Value:
+def quotient(b: Builder, total: Value, size: Value | int, function: str = "divui") -> Value:
+    """A division that is marked as `safe`, and so may move to where it was not asked for."""
     size = b.apply("maxsi", size, 1) if isinstance(size, Value) else size
-    return b.apply("divui", b.sub(b.add(total, size), 1), size)
+    return b.apply(function, total, size, safe=True)
+
+
+def ceiling(b: Builder, total: Value, size: Value | int) -> Value:
+    return quotient(b, b.sub(b.add(total, size), 1), size)
 
 
 def _clamp(b: Builder, value: Value, low: int, high: Value | int) -> Value:
@@ -49,14 +55,17 @@ class Sizer:
     def sizes(
         self, extents: Sequence[Value], outer: Sequence[Value], threads: Value
     ) -> list[Value]:
+        """`outer` has the counts of the tasks around these, which also keep threads busy."""
         b = self.b
-        wanted = ceiling(
-            b, b.mul(threads, self.config.get("tasks", 4)), reduce(b.mul, outer, b.constant(1))
+        wanted = b.select(
+            b.compare("eq", threads, 1), 1, b.mul(threads, self.config.get("tasks", 4))
         )
-        wanted = b.select(b.compare("eq", threads, 1), 1, wanted)
+        around = reduce(b.mul, outer, b.constant(1))
         if any(statement.kind is cpu.PRODUCT for statement in self.group.statements):
-            return self._for_products(extents, wanted)
-        return self._for_passes(extents, wanted)
+            worth = b.apply("shrui", reduce(b.mul, [*extents, around], self._work()), 16)
+            wanted, fewest = (ceiling(b, _clamp(b, worth, 1, n), around) for n in (wanted, threads))
+            return self._for_products(extents, wanted, fewest)
+        return self._for_passes(extents, ceiling(b, wanted, around))
 
     def _work(self) -> Value:
         """The most points that a statement has for each point of the classes."""
@@ -72,7 +81,7 @@ class Sizer:
         b, statements = self.b, self.group.statements
         passes = self.keeps or len(statements) > 1
         room = b.constant(self.config.get("block", 2048 if passes else 8192))
-        room, sizes = b.apply("divui", room, b.apply("maxsi", self._work(), 1)), []
+        room, sizes = quotient(b, room, self._work()), []
         crossed = any("across" in op.attrs for op in statements)
         for picks, extent in reversed(list(zip(self.classes, extents, strict=True))):
             lanes = [op for op in statements if picks[op] == op.get("lanes", -1)]
@@ -84,19 +93,18 @@ class Sizer:
             elif any(len(op["extents"]) == self._rank() for op in lanes):
                 size = evenly(b, extent, ceiling(b, extent, b.apply("maxsi", room, 4 * _RUN)), _RUN)
             else:
-                size = b.apply("maxsi", room, 1)
-            room = b.apply("divui", room, b.apply("maxsi", b.apply("minsi", size, extent), 1))
+                unit = statements[0].get("together", 1)
+                size = b.apply("maxsi", b.apply("andi", room, -unit), unit)
+            room = quotient(b, room, b.apply("minsi", size, extent))
             sizes.append(size)
         return sizes[::-1]
 
     def _rank(self) -> int:
         return max(len(op["extents"]) for op in self.group.statements)
 
-    def _for_products(self, extents: Sequence[Value], wanted: Value) -> list[Value]:
+    def _for_products(self, extents: Sequence[Value], wanted: Value, fewest: Value) -> list[Value]:
         """Columns divide first, since tiles of rows each pack the same columns again."""
         b, products = self.b, [op for op in self.group.statements if op.kind is cpu.PRODUCT]
-        work = reduce(b.mul, extents, self._work())
-        wanted = _clamp(b, b.apply("shrui", work, 17), 1, wanted)
 
         def role(picks: Class) -> str:
             axis = picks[products[0]] or 0
@@ -111,11 +119,19 @@ class Sizer:
                 parts = _clamp(b, wanted, 1, b.apply("divui", extent, 128))
                 limit = self.config.get("columns", 512) if self.keeps else 1 << 20
                 size = evenly(b, extent, b.apply("maxsi", parts, ceiling(b, extent, limit)), _RUN)
-            elif name == "m":
-                parts = _clamp(b, wanted, 1, b.apply("divui", extent, self.config.get("rows", 64)))
+            elif name == "m":  # Short tiles only to give every thread one.
+                short = b.apply("minsi", quotient(b, extent, 4 * ROWS), fewest)
+                parts = _clamp(
+                    b, wanted, 1, b.apply("maxsi", quotient(b, extent, 16 * ROWS), short)
+                )
                 limit = self.config.get("rows", 144) if self.keeps else 1 << 20
                 size = evenly(b, extent, b.apply("maxsi", parts, ceiling(b, extent, limit)), ROWS)
+                if any(
+                    op.kind is cpu.HOLDS for op in self.group.statements
+                ):  # Keep to the diagonal.
+                    size = b.apply("minsi", size, self.config.get("rows", SLICE))
             else:
                 size = evenly(b, extent, extent if self.keeps else wanted, 1)
-            sizes[at], wanted = size, ceiling(b, wanted, ceiling(b, extent, size))
+            sizes[at], parts = size, ceiling(b, extent, size)
+            wanted, fewest = ceiling(b, wanted, parts), ceiling(b, fewest, parts)
         return [sizes[at] for at in range(len(extents))]

@@ -10,7 +10,7 @@ from treadle.cpu.access import Access
 from treadle.cpu.atomics import atomic
 from treadle.cpu.chunk import Shapes, Unit
 from treadle.cpu.flow import Flow
-from treadle.cpu.lanes import Shape
+from treadle.cpu.lanes import Linear, Shape
 from treadle.intent.cpu import ops as cpu
 from treadle.intent.cpu.footprints import Views, is_total
 from treadle.ir.core import Op, Type, Value
@@ -39,11 +39,13 @@ class Storage(Flow):
         self.views = views
         self.places: dict[Value, Place] = {}
         self.early: dict[Value, Value | None] = {}  # What the root scope has of a value.
+        self._streaming: dict[Value, None] = {}  # The conditions under which stores stream.
         self._scratch_op = Op(OPS["wave.scratch"], [b.constant(0)], [BUFFER])
         self.handlers |= {
             cpu.BUFFER.name: self._buffer,
             cpu.LOAD.name: self._load,
             cpu.STORE.name: self._store,
+            cpu.PREFETCH.name: self._prefetch,
             cpu.ATOMIC.name: self._update,
         }
 
@@ -52,6 +54,8 @@ class Storage(Flow):
         if self.b.known(self._scratch_op.operands[0]) != 0:
             self.b.root.block.ops.append(self._scratch_op)
         self.b.adopt(body)
+        for large in self._streaming:  # Only a full fence puts streaming stores in order.
+            self.b.branch(large, lambda: self.b.emit("buffer.fence", ordering="seq_cst").results)
 
     def _ahead(self, value: Value) -> Value | None:
         """A value computed in the root scope, if it depends only on the function's arguments."""
@@ -152,12 +156,49 @@ class Storage(Flow):
         Access(self, type, [value, *self._where(place, indices)], exact=True).run()
 
     def _load(self, op: Op) -> Shape:
+        if op.get("ahead"):
+            self._prefetch(op)
         return self.read(op.result.type, self.places[op["view"]], self._all(op["indices"]))
 
-    def _store(self, op: Op) -> list[Shape]:
+    def _adjacent(self, op: Op) -> Value | None:
+        """The offset of an access's first lane, if the lanes are side by side."""
+        offset = self.offset(self.places[op["view"]], self._all(op["indices"]))
+        size = op["view"].type.element.bytes
+        steps = tuple(range(0, self.width * size, size))
+        return offset.base if isinstance(offset, Linear) and offset[1:] == (steps, ()) else None
+
+    def _store(self, op: Op) -> None:
+        b, place, type = self.b, self.places[op["view"]], op["value"].type
         value, *indices = self._all([op["value"], *op["indices"]])
-        self.write(value, op["value"].type, self.places[op["view"]], indices)
-        return []
+        offset = (
+            self._adjacent(op)
+            if "streaming" in op.attrs and self.width * type.bits >= 256
+            else None
+        )
+        if offset is None or self.mask:
+            self.write(value, type, place, indices)
+            return
+        (large,), vector = self.scalars([op["streaming"]]), self.wide(value)
+        aligned = b.compare("eq", b.apply("andi", b.add(b.address(place.buffer), offset), 15), 0)
+        self._streaming[large] = None
+        b.branch(
+            b.both(large, aligned),
+            lambda: b.store(vector, place.buffer, offset, streaming=True),
+            lambda: b.store(vector, place.buffer, offset),
+        )
+
+    def _prefetch(self, op: Op) -> None:
+        if offset := self._adjacent(op):
+            buffer, size = self.places[op["view"]].buffer, op["view"].type.element.bytes
+            for at in range(0, self.width * size, 64):
+                ahead = self.b.add(offset, at + op.get("ahead", 0))
+                self.b.emit(
+                    "wave.prefetch",
+                    buffer=buffer,
+                    offset=ahead,
+                    intent="read",
+                    locality="l1" if "ahead" in op.attrs else "l2",
+                )
 
     def _update(self, op: Op) -> Shape:
         value, *indices = self._all([op["value"], *op["indices"]])
@@ -165,4 +206,4 @@ class Storage(Flow):
         return atomic(self, op, shapes, self._optional(op, "expected"), op.result in self.used)
 
     def bound_extent(self, value: Value) -> None:
-        self.b.bound(value, Facts(0, 2**62))
+        self.b.bound(value, Facts(0, 2**60))

@@ -13,7 +13,7 @@ from functools import reduce
 from treadle.intent.cpu import ops as cpu
 from treadle.intent.cpu.classes import Class, Group, aligned, is_position, statements_in
 from treadle.intent.cpu.footprints import Views, defined_in, is_total, touches
-from treadle.intent.cpu.sizes import Sizer, ceiling
+from treadle.intent.cpu.sizes import Sizer, ceiling, quotient
 from treadle.intent.cpu.vectorize import most
 from treadle.ir.core import Block, Op, Region, Value
 from treadle.ir.rewrite import captures, clone, replace_uses
@@ -112,6 +112,9 @@ class Tiler:
         )
         extents = [head["extents"][picks[head]] for picks in classes]
         local = self._local_buffers(group)
+        if group.members == [head] and head.kind is cpu.REDUCE and len(head["identities"]) == 1:
+            if head["roles"][head.get("lanes", 0)] == "reduce":
+                head.attrs["together"] = 4
         b = Builder()
         b.span = head.span
         sizes = Sizer(b, group, classes, bool(local), self.config).sizes(
@@ -207,7 +210,7 @@ class Tiler:
             return [op]
         b.span, zero = op.span, b.constant(0)
         row = reduce(b.mul, extents[1:], b.constant(1))
-        size = b.apply("maxsi", b.apply("divui", b.constant(_PARTIAL), b.apply("maxsi", row, 1)), 1)
+        size = b.apply("maxsi", quotient(b, b.constant(_PARTIAL), row), 1)
         count = ceiling(b, extents[0], size)
         types = [Shaped("view", [count], value.type) for value in identities]
         partials = [b.emit(cpu.BUFFER, [type], starts=(zero,)).result for type in types]
@@ -249,7 +252,6 @@ def _digits(b: Builder, number: Value, counts: Sequence[Value]) -> list[Value]:
     """A position among the product of `counts`, the last of which varies fastest."""
     digits = []
     for count in counts[:0:-1]:
-        safe = b.apply("maxui", count, 1)
-        digits.append(b.apply("remui", number, safe))
-        number = b.apply("divui", number, safe)
+        digits.append(quotient(b, number, count, "remui"))
+        number = quotient(b, number, count)
     return [number, *digits[::-1]]

@@ -37,7 +37,8 @@ ROWS = [
         "wave.store",
         ["value", "buffer", "offset"],
         effect="write",
-        doc="Adjacent elements. With a `mask`, a false element touches no memory.",
+        doc="Adjacent elements. With a `mask`, a false element touches no memory. One that is "
+        "`streaming` bypasses the caches, and must be aligned to 16 bytes.",
     ),
     OpKind(
         "wave.gather",

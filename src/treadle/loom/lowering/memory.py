@@ -33,19 +33,24 @@ SCRATCH_LIMIT = 1 << 28
 Run = tuple[Value, int]
 
 
-@handles("buffer.alloca")
-def _alloca(lower: KernelLowering, op: Op) -> Buffer:
+def extent_of(lower: KernelLowering, op: Op) -> tuple[Value, int]:
+    """The length of a `buffer.alloca`, and the aligned size that always holds it."""
     b, length = lower.b, lower[op["byte_length"]]
     if op["memory_space"] not in ("workgroup", "private"):
         raise Unsupported(f"a kernel cannot allocate {op['memory_space']} memory", op.span)
-    private, align = op["memory_space"] == "private", op["base_alignment"]
     size = b.known(length)
     if size is None:
         size = _promised(lower, op["byte_length"]).high
         message = f"buffer.alloca of {{0}} bytes, where at most {size} were promised"
         lower.check(b.compare("ule", length, size), OUT_OF_BOUNDS, message, length)
         length = b.apply("minui", length, size)
-    size = -(-size // align) * align
+    return length, -(-size // op["base_alignment"]) * op["base_alignment"]
+
+
+@handles("buffer.alloca")
+def _alloca(lower: KernelLowering, op: Op) -> Buffer:
+    b, (length, size) = lower.b, extent_of(lower, op)
+    private, align = op["memory_space"] == "private", op["base_alignment"]
     total = size * lower.items if private else size
     if not 0 <= total <= SCRATCH_LIMIT:
         raise Unsupported(
@@ -345,6 +350,7 @@ def _atomic(lower: KernelLowering, op: Op) -> Value | None:
                 kind=kind,
                 expected=b.slice(lower[op["expected"]], at) if name == "cmpxchg" else None,
                 ordering=op.get("ordering") or op["success_ordering"],
+                scope=op["scope"],
             ).results
 
         return b.branch(b.slice(mask, at), act, lambda: [b.slice(others, at)])
