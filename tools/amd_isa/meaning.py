@@ -41,8 +41,8 @@ def explain(found: Finding) -> None:
         if alu and slot.type != "mask":
             slot.type = _type(name, slot)
             _find_half(found, slot)
-            if slot.constants and "l" not in slot.accepts and slot.type in ("v2f16", "v2bf16"):
-                slot.constants = slot.type  # Without literals, probing cannot tell the width.
+            if slot.constants and "l" not in slot.accepts and slot.type.endswith("f16"):
+                slot.constants = slot.type  # Without literals, probing cannot tell.
     taken = set()
     for register, role, pattern in _IMPLICIT:
         if register not in taken and re.match(pattern, name):

@@ -202,19 +202,23 @@ class Probe:
             "n": (NULL, "null"),
             "m": (M0, "m0"),
             "e": (EXEC, f"exec{low}"),
+            "E": (EXEC + 1, "exec_hi"),
             "a": (SHARED_BASE, "src_shared_base"),
             "x": (SCC, "src_scc"),
             "c": (129, "1"),
             "l": (LITERAL, hex(LITERAL_WORD)),
         }
+        if slot.count > 1:
+            del trials["E"]
         if slot.count == 16:
             trials["s"] = (64, "s[64:79]")
         trials = {k: v for k, v in trials.items() if v[0] >> place.scale < 1 << place.width}
         answers = yield [self._with(found, index, token) for _, token in trials.values()]
 
         def gives(word: int | None, code: int) -> bool:
-            whole = (1 << 8 * self.form.size) - 1
-            return word is not None and word & whole == place.put(found.word, code)
+            has_literal = code == LITERAL or any(s.style == "literal" for s in found.slots)
+            literal = has_literal * LITERAL_WORD << 8 * self.form.size
+            return word == place.put(found.word, code) | literal
 
         for (letter, (code, _)), answer in zip(trials.items(), answers, strict=True):
             slot.accepts += letter * gives(answer.word, code)
@@ -223,8 +227,9 @@ class Probe:
         if shared := [other for other in found.slots if other.style == "literal"]:
             slot.constants = shared[0].constants
             return
-        spellings = [*_ONES, "0xffffffff", "0.1"]
-        *ones, wide, tenth = yield [self._with(found, index, token) for token in spellings]
+        spellings = [*_ONES, "0xffffffff", "0.1", "neg(1.0)"]
+        *ones, wide, tenth, folded = yield [self._with(found, index, token) for token in spellings]
+        slot.accepts += "f" * gives(folded.word, _INLINE_ONE + 1)
         kinds = [k for k, a in zip(_ONES.values(), ones, strict=True) if gives(a.word, _INLINE_ONE)]
         kind = kinds[0] if kinds else "i16"
         if kind in ("f16", "bf16") and wide.word is not None:
@@ -314,7 +319,8 @@ class Probe:
             style, width = _modifier_style(place, " ".join(tokens.values())), place.width
             if place.name in ("offset", "index_key") and top not in tokens and style != "swizzle":
                 width -= 1
-            found.modifiers.append(f"{place.name},{style},{place.shift},{width}")
+            at = 0 if place.name == "index_key" else len(found.modifiers)
+            found.modifiers.insert(at, f"{place.name},{style},{place.shift},{width}")
             found.free |= (1 << width) - 1 << place.shift & ~pinned if tokens else 0
         at = 8 * form.layout.size
         if form.dpp == "16":

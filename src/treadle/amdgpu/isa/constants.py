@@ -100,7 +100,7 @@ def encode(value: int | float, kind: str) -> tuple[int | None, int | None]:
     format, width, compared = KINDS[kind]
     if isinstance(value, float):
         bits = float_bits(value, format)
-        if bits is None:
+        if bits is None or (kind == "i16" and float_bits(value, "f16") is None):
             return None, None
         literal = {"f64": bits >> 32, "i64": None}.get(kind, bits)
     elif fits(value, width):
@@ -108,4 +108,7 @@ def encode(value: int | float, kind: str) -> tuple[int | None, int | None]:
         literal = bits & WORD if fits(value, 32) else None
     else:
         return None, None
-    return inline_codes(kind).get(bits), literal
+    codes = inline_codes(kind)
+    if kind == "f64" and literal is not None and bits not in codes:
+        bits = literal << 32  # The literal is the top half.
+    return codes.get(bits), literal

@@ -136,7 +136,9 @@ def _register(slot: Slot, number: int) -> tuple[Kind, int] | None:
         return ("literal", 0) if "l" in slot.accepts else None
     if "c" in slot.accepts:
         # LLVM reads some half-precision operands as integers; the hardware does not.
-        inline = constants.inline_bits(slot.type if slot.type == "f16" else slot.constants)
+        inline = constants.inline_bits(
+            slot.type if slot.type in ("f16", "bf16") else slot.constants
+        )
         if number in inline:
             return "constant", inline[number]
     named = registers.scalar(number, slot.count)

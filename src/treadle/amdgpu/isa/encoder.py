@@ -261,8 +261,7 @@ def _register(slot: Slot, argument: Argument) -> int:
 def _folded(slot: Slot, argument: Argument) -> int | float:
     """Where there are no bits for `neg` and `abs`, they act on a float's number itself."""
     value = argument.value
-    floating = "f" in slot.type and ("l" in slot.accepts or slot.style == "literal")
-    if floating and not (argument.sext or slot.neg):
+    if "f" in slot.accepts and not argument.sext:
         if isinstance(value, float):
             value = abs(value) if argument.abs else value
             return -value if argument.neg else value
@@ -290,6 +289,8 @@ def _constant(
     if value is not None and literal is None:
         wanted = "16 bits" if constants.KINDS[slot.constants].width == 16 else "a 32-bit literal"
         raise Refusal(RANGE, f"{value} does not fit in {wanted}", argument.start, argument.end)
+    if argument.lit and isinstance(value, int):
+        literal = value & constants.WORD
     literals.append((literal, argument))
     return LITERAL if slot.style == "register" else 0
 

@@ -187,7 +187,7 @@ def show(row: Row, word: int, table: Table, *, plain: bool = False) -> str:
             text += f" {dpp_control_text(value)}"
         elif style == "dpp8":
             text += f" dpp8:[{','.join(str(value >> 3 * lane & 7) for lane in range(8))}]"
-        elif style in ("mask", "hex", "signed_hex"):
+        elif style == "mask" or (style.endswith("hex") and (value or table.generation == 12)):
             text += f" {name}:{value:#x}"
         elif style == "format":
             known = name_of(value, table.symbols("BUF_FMT"))

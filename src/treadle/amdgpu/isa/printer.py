@@ -82,7 +82,7 @@ def _literal(row: Row, slot: Slot, bits: int, plain: bool) -> str:
         if row.encoding == "SOPK" and code is not None:
             return constants.inline_text(code, slot.constants)
         return hex(bits)
-    return hex(short) if code is None else f"lit({bits:#x})"
+    return hex(short) if code is None or slot.constants == "f64" else f"lit({bits:#x})"
 
 
 def _immediate(style: str, value: int, table: Table) -> str:

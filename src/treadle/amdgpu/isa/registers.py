@@ -26,7 +26,7 @@ SPECIAL = {
     "vcc_hi": (VCC + 1, 1, "w"),
     "exec": (EXEC, 2, "e"),
     "exec_lo": (EXEC, 1, "e"),
-    "exec_hi": (EXEC + 1, 1, "e"),
+    "exec_hi": (EXEC + 1, 1, "E"),
     "m0": (M0, 1, "m"),
     "null": (NULL, 0, "n"),
     "src_shared_base": (SHARED_BASE, 0, "a"),

@@ -8,7 +8,7 @@ from treadle.amdgpu.isa.decoder import Part
 from treadle.amdgpu.isa.instruction import M0, NULL, SCC, VCC
 
 _ONE_SCALAR_ONLY = ("v_lshlrev_b64", "v_lshrrev_b64", "v_ashrrev_i64")
-_ON_THE_BUS = {"vcc": (VCC, 0), "m0": (M0, 1)}
+_ON_THE_BUS = {"vcc": (VCC, 2), "m0": (M0, 1)}
 
 
 class Violation(NamedTuple):

@@ -100,6 +100,7 @@ def _marked(reader: Reader, argument: Argument) -> None:
     else:
         argument.value = reader.number(alone=closers[-1:] == ["|"])
         argument.expression = start, reader.last
+    argument.lit &= "|" not in closers  # As in LLVM.
     for closer in reversed(closers):
         reader.expect(closer)
 
@@ -140,7 +141,7 @@ def _register_list(reader: Reader, argument: Argument) -> None:
         if not argument.count:
             argument.letter, argument.number = element.letter, element.number
         expected = argument.letter, argument.number + argument.count, 1, ""
-        if (element.letter, element.number, element.count, element.half) != expected:
+        if (element.letter.lower(), element.number, element.count, element.half) != expected:
             message = "a list takes single registers of one kind, one after another"
             raise reader.error(OPERAND, message, element.start)
         argument.count += 1

@@ -27,8 +27,9 @@ class Slot:
 
     `style` is `register` (or a constant in its place), `literal`, `vcc` (spelled but not encoded),
     `implicit`, `off`, or the notation of an immediate. `accepts` has a letter for each choice:
-    v VGPR, h half of one, s SGPR or TTMP, w VCC, n null, m M0, e EXEC, a aperture, x SCC,
-    c inline constant, l literal, - negative immediate. `constants` names a row of `constants.KINDS`.
+    v VGPR, h half of one, s SGPR or TTMP, w VCC, n null, m M0, e EXEC, E its top half,
+    a aperture, x SCC, c inline constant, l literal, f a number with `neg` or `abs` folded in,
+    - negative immediate. `constants` names a row of `constants.KINDS`.
     `neg`, `abs`, `sext` and `high` are masks, zero where the operand has no such bit.
     """
 
