@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from treadle.intent.analysis.bounds import outside
@@ -17,10 +17,12 @@ from treadle.loom.build import Builder
 from treadle.loom.lowering.items import OUT_OF_BOUNDS
 from treadle.loom.lowering.numbers import convert
 from treadle.loom.lowering.state import Handler, plain, registrar
-from treadle.loom.types import F32, F64, I1, I32, INTEGERS, Scalar, element_of
+from treadle.loom.types import F32, F64, I1, I32, I64, INTEGERS, Scalar, element_of
 
 HANDLERS: dict[str, Handler] = {}
 handles = registrar(HANDLERS)
+
+Store = Callable[[Point, Sequence[Value]], None]
 
 _FUSED = ("contract",)
 _HISTOGRAM_BLOCK = 1 << 15  # The fewest values that are worth counts of their own.
@@ -45,7 +47,7 @@ def _results(
     roles: Sequence[str],
     element: Body,
     types: Sequence[Scalar],
-    build: Callable[[Point, Callable[[Point, Sequence[Value]], None]], object],
+    build: Callable[[Point, Store], object],
 ) -> list[Any]:
     """Gives buffers to a statement that `build` makes from its extents and a way to store."""
     kept = [axis for axis, role in enumerate(roles) if role != "reduce"]
@@ -73,12 +75,26 @@ def fold(
     element: Body,
     monoid: Monoid,
     types: Sequence[Scalar],
+    faster: tuple[Value, Monoid] | None = None,
     **attrs: Any,
 ) -> list[Any]:
-    identities, rank = tuple(monoid.encode(*monoid.identities) or ()), len(shape)
-    held = [value.type for value in identities]
+    """`faster` is an equivalent monoid, and the condition on which it is one."""
+    rank = len(shape)
 
-    def build(extents: Point, store: Callable[[Point, Sequence[Value]], None]) -> None:
+    def build(extents: Point, store: Store) -> None:
+        usual = partial(statement, extents, store, monoid, **attrs)
+        if faster is None:
+            usual()
+        else:
+            c.b.branch(
+                faster[0],
+                partial(statement, extents, store, faster[1], **attrs),
+                partial(usual, rare=True),
+            )
+
+    def statement(extents: Point, store: Store, monoid: Monoid, **attrs: Any) -> None:
+        identities = tuple(monoid.encode(*monoid.identities) or ())
+        held = [value.type for value in identities]
         regions = [
             c.region(extents, lambda *point: monoid.encode(*element(*point) or ())),
             c.region((), monoid.combine, *held, *held),
@@ -125,6 +141,44 @@ def _in_words(b: Builder, function: str, identity: Value) -> Monoid:
     )
 
 
+def _arg_max(c: Construction, op: Op, roles: Sequence[str]) -> list[Any]:
+    """The maximum, then the first position that has it: two passes that never wait on a compare."""
+    b, source, (axis,), family = c.b, c[op.operands[0]], op["axes"], op["arg_max"]
+    (least, none), values = c.all(op["identities"]), c.kept(source)
+    larger = "maxui" if family in ("unsigned", "bool") else "maxsi"
+    monoid = Monoid([least], lambda x, y: [b.apply(larger, x, y)])
+    monoid = _extreme(b, least, least=False) if family == "float" else monoid
+    (peak,) = fold(c, values.shape, roles, lambda *at: [c.at(values, at)], monoid, [values.element])
+
+    def position(*point: Value) -> list[Value]:
+        x, best = c.at(values, point), c.at(peak, [*point[:axis], *point[axis + 1 :]])
+        if family != "float":
+            return [b.compare("eq", x, best), point[axis]]
+        tests = (b.apply("cmpf", x, y, predicate=name) for name, y in (("oeq", best), ("uno", x)))
+        return [b.either(*tests), point[axis]]
+
+    def first(type: Scalar) -> Monoid:
+        last = (1 << type.bits - 1) - 1
+        return Monoid(
+            [b.constant(0, I1), none],
+            lambda x, y: [b.apply("minsi", x, y)],
+            lambda found, at: [b.select(found, b.resize(at, type), last)],
+            lambda at: [b.select(b.compare("eq", at, last), none, b.resize(at, I64))],
+        )
+
+    short = b.compare("slt", values.shape[axis], 2**31 - 1), first(I32)
+    (found,) = fold(c, values.shape, roles, position, first(I64), [I64], short)
+
+    def value(point: Point) -> Value:  # Not the peak, whose zero may have the other sign.
+        at = c.at(found, point)
+        inside = b.compare("ult", at, values.shape[axis])
+        return b.branch(
+            inside, lambda: [c.at(values, [*point[:axis], at, *point[axis:]])], lambda: [least]
+        )[0]
+
+    return [c.tensor(op.results[0], value, values), found]
+
+
 def _at_ends(c: Construction, op: Op, function: str, identity: Value) -> Any:
     """A linear inequality changes at most once along an axis, so its two ends tell all."""
     b, mask, (axis,) = c.b, c[op.operands[0]], op["axes"]
@@ -163,6 +217,8 @@ def _reduce(c: Construction, op: Op) -> list[Any]:
             return [_at_ends(c, op, function, monoid.identities[0])]
         monoid = _in_words(c.b, function, monoid.identities[0])
     roles = ["reduce" if axis in op["axes"] else "parallel" for axis in range(len(shape))]
+    if op.get("arg_max"):
+        return _arg_max(c, op, roles)
     return fold(c, shape, roles, lambda *at: [c.at(x, at) for x in inputs], monoid, _elements(op))
 
 
@@ -229,7 +285,7 @@ def _contract(c: Construction, op: Op) -> list[Any]:
         return fold(c, shape, roles, element, _sum(b, total), [result])
     short = source.family != "float" and source.bits <= (16 if signed else 8) and total is I32
 
-    def build(extents: Point, store: Callable[[Point, Sequence[Value]], None]) -> None:
+    def build(extents: Point, store: Store) -> None:
         regions: list[Region] = [c.region(extents, side) for side in (lhs, rhs)]
         regions.append(c.region(extents, lambda *x: store(x[:-1], x[-1:]), total))
         name = "pairs" if short and c.capabilities.pair_dot else "fma"

@@ -13,6 +13,7 @@ from treadle.intent.cpu.fuse import fuse
 from treadle.intent.cpu.lowering import lower
 from treadle.intent.cpu.streams import LARGE, add_streams
 from treadle.intent.cpu.tensors import Construction
+from treadle.intent.cpu.thin import add_dot_forms
 from treadle.intent.cpu.tile import Tiler
 from treadle.intent.cpu.vectorize import vectorize
 from treadle.intent.cpu.verifier import verify
@@ -39,6 +40,7 @@ def construct(kernel: Op, variant: Variant, target: Target, config: Mapping[str,
     remove_unread(body)
     vectorize(body, views)
     Tiler(program, views, config).block(body, None)
+    add_dot_forms(body, views)
     add_streams(program, views, config.get("large", LARGE))
     remove_dead_code(body)
     verify(program)

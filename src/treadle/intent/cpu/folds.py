@@ -39,7 +39,7 @@ class Fold:
         def attempt(width: int) -> None:
             if width > 1 and self.lanes in self.outer:
                 self._columns(width)
-            elif width > 1 and self.op.get("together") and widest == 4 * loops.native:
+            elif width > 1 and self.op.get("together") and self.outer and widest > 2 * loops.native:
                 self._rows_together(self.op["together"])
             else:
                 loops.each(self.outer, lambda point: self._rows([point], width))
@@ -102,18 +102,25 @@ class Fold:
     # Lanes along the combined axis
 
     def _rows_together(self, count: int) -> None:
-        """Several rows share each load of what they have in common, and keep more misses in flight."""
-        b, loops, (*others, (axis, (start, extent))) = self.b, self.loops, self.outer.items()
+        """Several rows share the loads that they have in common, and keep more misses in flight."""
+        b, loops = self.b, self.loops
+        inside = {axis: self.outer[axis] for axis in self.op.get("reusing", ())}
+        *others, (axis, (start, extent)) = (x for x in self.outer.items() if x[0] not in inside)
         covered = b.apply("andi", extent, -count)
 
-        def plane(point: Point) -> None:
+        def bands(point: Point, first: Value | int, last: Value, rows: int) -> None:
             def band(done: Value) -> None:
-                rows = [b.add(b.add(start, done), row) for row in range(count)]
-                self._rows([{**point, axis: row} for row in rows], loops.native)
+                def run(at: Point) -> None:
+                    points = [{**at, axis: b.add(b.add(start, done), row)} for row in range(rows)]
+                    self._rows(points, loops.native * count // rows)
 
-            b.loop(0, covered, count, band, unroll=0)
-            rest = {axis: Axis(b.add(start, covered), b.sub(extent, covered))}
-            loops.each(rest, lambda at: self._rows([at], 4 * loops.native), point=point)
+                loops.each(inside, run, point=point)
+
+            b.loop(first, last, rows, band, unroll=0)
+
+        def plane(point: Point) -> None:
+            bands(point, 0, covered, count)
+            bands(point, covered, extent, 1)
 
         loops.each(dict(others), plane)
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from treadle.cpu.chunk import Shapes
 from treadle.cpu.flow import WISHES
 from treadle.cpu.lanes import Shape
+from treadle.intent.analysis.affine import affine
 from treadle.intent.analysis.reuse import own_cost
-from treadle.intent.cpu.footprints import touches, touches_in
+from treadle.intent.cpu.footprints import defined_in, touches, touches_in
 from treadle.intent.cpu.storage import Storage
 from treadle.ir.core import Block, Op, Value
 from treadle.ir.rewrite import captures
@@ -147,7 +149,7 @@ class Loops(Storage):
                 self._function("cmpi", [self.lanes_from(b.constant(0)), left], I1, predicate="slt")
             )
             everyone = width == 1 or b.facts(axis.extent).multiple % width == 0
-            self.leading = None if everyone else self.wide(inside)
+            self.leading, self.leading_count = None if everyone else self.wide(inside), left
             with self.masked(self.leading):
                 return body(self.lanes_from(b.add(axis.start, done)), *values)
 
@@ -217,8 +219,41 @@ class Loops(Storage):
             unroll=0,
         )
 
+    def stride(self, access: Op, axis: Value) -> Value:
+        """The bytes by which a step along an axis moves an access whose indices are linear in it."""
+        b, strides = self.b, self.places[access["view"]].strides
+        steps = [affine(index).terms.get(axis, 0) for index in access["indices"]]
+        return reduce(b.add, map(b.mul, strides, steps), b.constant(0))
+
+    def _flatten(self, op: Op, box: dict[int, Axis]) -> None:
+        """Where each row of every array ends just as the next begins, the rows make one long run."""
+        b, block, lanes = self.b, op.regions[0].entry, op.get("lanes")
+        accesses = [touch.op for touch in touches_in(block)]
+        linear = {x for each in accesses for index in each["indices"] for x in affine(index).terms}
+        sums = [
+            x for x in block.ops if x.kind.lanewise in ("addi", "subi") and x.result.type is I64
+        ]
+        moving = inputs = set(block.args)
+        for each in block.ops:
+            if each in sums and not moving.isdisjoint(each.operands):
+                moving = moving | {each.result}
+            elif not moving.isdisjoint(each.operands if each in accesses else captures(each)):
+                return  # A coordinate is used as a number, or in some other way than as an index.
+        if lanes is None or not (linear & defined_in(op)) <= inputs:
+            return
+        for axis in [at for at in reversed(box) if at != lanes and op["roles"][at] == "parallel"]:
+            (start, length), joins = box[lanes], b.constant(1, I1)
+            for access in accesses:
+                row, step = (self.stride(access, block.args[at]) for at in (axis, lanes))
+                joins = b.both(joins, b.compare("eq", row, b.mul(step, length)))
+            box[lanes] = Axis(start, b.select(joins, b.mul(length, box[axis].extent), length))
+            box[axis] = box[axis]._replace(extent=b.select(joins, 1, box[axis].extent))
+            self.bound_extent(box[lanes].extent)
+
     def map(self, op: Op) -> Shapes:
         block, box = op.regions[0].entry, self.box(op)
+        if "across" not in op.attrs:
+            self._flatten(op, box)
 
         def build(width: int) -> None:
             self.traverse(

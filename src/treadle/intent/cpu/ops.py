@@ -11,7 +11,8 @@ Values are scalars, with `i64` for indices, and views: the parameters and `cpu.b
     m, n       parallel axes of a product that only its left, or only its right, operand has
 
 Every region but a `combine` takes the whole point, and `finish` then takes the combined values.
-`lanes` is the axis that runs across vector lanes, if any. Accesses are not checked: where one could
+`lanes` is the axis that runs across vector lanes; a `rare` statement has none.
+Accesses are not checked: where one could
 stray, an `item.check` stands before it.
 """
 
@@ -62,7 +63,8 @@ ATOMIC = OpKind("cpu.atomic", ["value", "view"], effect="write", doc="`wave.atom
 MAP = OpKind("cpu.map", doc="Runs `finish` at each point.")
 REDUCE = OpKind(
     "cpu.reduce",
-    doc="Has `identities`, and the regions element, combine and finish. May take rows `together`.",
+    doc="Has `identities`, and the regions element, combine and finish. It may take rows "
+    "`together`, and go over the axes `reusing` them before the next ones.",
 )
 SCAN = OpKind("cpu.scan", doc="The same, with `finish` at every point; may be `exclusive`.")
 PRODUCT = OpKind(

@@ -183,11 +183,7 @@ class Product:
             return None
 
         def stride(axis: int) -> Value:
-            parts = (
-                b.mul(x, form.terms.get(block.args[axis], 0))
-                for x, form in zip(place.strides, forms, strict=True)
-            )
-            return reduce(b.add, parts, b.constant(0))
+            return loops.stride(op, block.args[axis])
 
         if b.known(stride(self.axes[columns][-1])) != self.element.bytes:
             return None

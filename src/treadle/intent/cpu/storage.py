@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from treadle.cpu.access import Access
@@ -14,10 +14,10 @@ from treadle.cpu.lanes import Linear, Shape
 from treadle.intent.cpu import ops as cpu
 from treadle.intent.cpu.footprints import Views, is_total
 from treadle.ir.core import Op, Type, Value
-from treadle.loom.build import Builder, Scope
+from treadle.loom.build import Builder, Scope, size_of
 from treadle.loom.dialects import OPS
 from treadle.loom.integers import Facts
-from treadle.loom.types import BUFFER, F64, I1, I8, I64, Scalar
+from treadle.loom.types import BUFFER, F64, I1, I8, I64, Scalar, length_of
 
 _ON_STACK = 4096  # Bytes.
 _TOO_MUCH = 1 << 50
@@ -40,6 +40,8 @@ class Storage(Flow):
         self.places: dict[Value, Place] = {}
         self.early: dict[Value, Value | None] = {}  # What the root scope has of a value.
         self._streaming: dict[Value, None] = {}  # The conditions under which stores stream.
+        self.leading_count = b.constant(0)  # How many lanes `leading` has.
+        self._masks_stores = "avx512bw" in unit.target.features
         self._scratch_op = Op(OPS["wave.scratch"], [b.constant(0)], [BUFFER])
         self.handlers |= {
             cpu.BUFFER.name: self._buffer,
@@ -153,19 +155,50 @@ class Storage(Flow):
     def write(self, value: Shape, type: Type, place: Place, indices: Shapes) -> None:
         if type is I1:
             value, type = self._function("extui", [value], I8), I8
-        Access(self, type, [value, *self._where(place, indices)], exact=True).run()
+        where = self._where(place, indices)
+        offset = self._first(where[-1], type)
+        if offset and self.mask and self.mask is self.leading and not self._masks_stores:
+            self._write_first(self.wide(value), place.buffer, offset)
+        else:
+            Access(self, type, [value, *where], exact=True).run()
+
+    def _write_first(self, vector: Value, buffer: Value, offset: Value) -> None:
+        """Stores the active lanes, which come first, in halves: masked stores are slow or missing."""
+        b, count, size = self.b, self.leading_count, vector.type.element.bytes
+
+        def pieces(rest: Value, at: Value) -> None:
+            while (half := length_of(rest.type) // 2) > 0:
+                low, high = b.slice(rest, 0, half), b.slice(rest, half, half)
+
+                def put(
+                    low: Value = low, high: Value = high, at: Value = at, half: int = half
+                ) -> list[Value]:
+                    b.store(low, buffer, at)
+                    return [high, b.add(at, half * size)]
+
+                rest, at = b.branch(
+                    b.compare("ne", b.apply("andi", count, half), 0), put, partial(list, (low, at))
+                )
+
+        b.branch(
+            b.compare("eq", count, self.width),
+            lambda: b.store(vector, buffer, offset),
+            lambda: pieces(vector, offset),
+        )
 
     def _load(self, op: Op) -> Shape:
         if op.get("ahead"):
             self._prefetch(op)
         return self.read(op.result.type, self.places[op["view"]], self._all(op["indices"]))
 
-    def _adjacent(self, op: Op) -> Value | None:
+    def _first(self, offset: Shape, type: Type) -> Value | None:
         """The offset of an access's first lane, if the lanes are side by side."""
-        offset = self.offset(self.places[op["view"]], self._all(op["indices"]))
-        size = op["view"].type.element.bytes
-        steps = tuple(range(0, self.width * size, size))
+        steps = tuple(range(0, self.width * size_of(type), size_of(type)))
         return offset.base if isinstance(offset, Linear) and offset[1:] == (steps, ()) else None
+
+    def _adjacent(self, op: Op) -> Value | None:
+        offset = self.offset(self.places[op["view"]], self._all(op["indices"]))
+        return self._first(offset, op["view"].type.element)
 
     def _store(self, op: Op) -> None:
         b, place, type = self.b, self.places[op["view"]], op["value"].type

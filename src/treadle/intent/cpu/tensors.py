@@ -85,9 +85,13 @@ class Construction(Lowering):
 
         depth = 1 + max((x.depth for x in inputs if isinstance(x, Tensor)), default=0)
         tensor = Tensor(self.shape(value), element_of(plain(value.type.element)), located, depth)
-        if depth <= _DEEPEST and (self.reuse.once(value) or self._cost(tensor) <= _CHEAP):
-            return tensor
-        return self.stored(tensor)
+        if depth > _DEEPEST:
+            return self.stored(tensor)
+        return tensor if self.reuse.once(value) else self.kept(tensor)
+
+    def kept(self, tensor: Tensor) -> Any:
+        """A tensor that is fit to be read several times."""
+        return tensor if self._cost(tensor) <= _CHEAP else self.stored(tensor)
 
     def closure(self, op: Op, region: int = 0) -> Callable[..., list[Value]]:
         """A region of scalar ops as a function, with the outer values as they are now."""

@@ -13,7 +13,7 @@ from treadle.intent.cpu.footprints import Touch, Views, inputs_of, touches_in
 from treadle.ir.core import Block, Op, Value
 from treadle.loom import folds
 
-_SHORT = 5  # An axis of fewer points than this leaves most lanes idle.
+_SHORT = 12  # An axis of fewer points than this leaves most lanes idle.
 
 
 def most(extent: Value) -> int | None:
@@ -54,7 +54,7 @@ def vectorize(block: Block, views: Views) -> None:
     for op in (inner for top in block.ops for inner in top.walk()):
         if op.kind is cpu.PRODUCT:
             op.attrs["lanes"] = max(at for at, role in enumerate(op["roles"]) if role == "n")
-        elif op.kind in cpu.STATEMENTS:
+        elif op.kind in cpu.STATEMENTS and not op.get("rare"):
             _choose(op, views)
 
 

@@ -67,7 +67,8 @@ REDUCE = OpKind(
     "kir.reduce",
     ["inputs..."],
     doc="Combines tensors of one shape along `axes`, in any order. `identities` are scalars; the "
-    "region takes the left scalars, then the right ones. With no axis left the results are scalars.",
+    "region takes the left scalars, then the right ones. With no axis left the results are scalars. "
+    "`arg_max` marks the pairing of values of that family with their positions.",
 )
 SCAN = OpKind(
     "kir.scan",
