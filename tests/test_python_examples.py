@@ -1,0 +1,174 @@
+"""Each Python example against NumPy in f64, over awkward sizes, strides and overlaps."""
+
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import as_strided
+
+from benchmarks import answers
+from benchmarks.contestants.with_treadle import compiled
+from benchmarks.problems import EXAMPLES, Data, out
+from treadle.intent.interface.kernels import Kernel
+
+SMALL_PRIMES = 3, 7, 5, 2, 11, 3
+# Past a vector, a register tile and a block of keys, with a tail after each.
+PRIMES = {
+    1: (100_003,),
+    2: (131, 1031),
+    3: (67, 521, 131),
+    4: (5, 37, 67, 131),
+    6: (2, 7, 19, 13, 37, 3),
+}
+HEADS = 3, 263, 37
+
+# An argument, the written one that shares its memory, and how many elements later that one starts.
+# Where a kernel has a parallel loop, anything but the same elements would be a race.
+SHARED = {
+    "axpy": [(1, 2, 0), (1, 2, 1), (1, 2, -1)],
+    "swiglu": [(0, 2, 0), (1, 2, 3)],
+    "gelu": [(0, 1, 0), (0, 1, 1)],
+    "rope": [(0, 3, 0)],
+    "dropout": [(0, 3, 0), (0, 3, 2)],
+    "adamw": [(1, 0, 0)],
+    "softmax": [(0, 1, 0)],
+    "layer_norm": [(0, 4, 0), (0, 4, 5), (1, 4, 0)],
+    "rms_norm": [(0, 3, 0)],
+    "cumsum": [(0, 1, 0), (0, 1, 1)],
+    "transpose": [(0, 1, 0)],
+    "histogram": [(0, 1, 1)],
+    "matmul": [(0, 2, 0), (1, 2, 3)],
+    "matmul_batched": [(1, 2, 0)],
+    "matmul_bf16": [(0, 2, 0)],
+    "matmul_int8": [(1, 2, 0)],
+    "matmul_bias_relu": [(2, 3, 0)],
+    "matmul_rms_norm": [(0, 4, 0)],
+    "matvec": [(1, 2, 0)],
+    "flash_attention": [(1, 4, 0)],
+    "causal_attention": [(2, 4, 0)],
+    "linear_attention": [(1, 3, 0)],
+}
+
+every_example = pytest.mark.parametrize("example", EXAMPLES.values(), ids=list(EXAMPLES))
+both_targets = pytest.mark.parametrize("target", ["cpu", "reference"])
+
+
+def primes(example, target):
+    rank = len(example.sizes[0])
+    if target == "reference":
+        return SMALL_PRIMES[:rank] if rank > 1 else (37,)
+    return HEADS if "attention" in example.name else PRIMES[rank]
+
+
+def arrays(arguments):
+    return {at: value for at, value in enumerate(arguments) if isinstance(value, np.ndarray)}
+
+
+def verify(example, target, arguments):
+    wanted = [np.array(answer) for answer in example.answer(arguments)]
+    written = [arguments[at] for at in example.written]
+    untouched = [
+        (array, array.copy())
+        for array in arrays(arguments).values()
+        if not any(np.may_share_memory(array, each) for each in written)
+    ]
+    compiled(example, target)(*arguments)
+    for found, answer in zip(written, wanted, strict=True):
+        example.check(found, answer)
+    for array, before in untouched:
+        np.testing.assert_array_equal(array, before)
+
+
+def test_the_table_holds_every_example():
+    files = Path(__file__).parent.parent.glob("examples/*.py")
+    modules = {path.stem: vars(import_module(f"examples.{path.stem}")) for path in files}
+    found = {
+        (module, name)
+        for module, names in modules.items()
+        for name in names
+        if isinstance(names[name], Kernel)
+    }
+    assert found == {(example.module, example.name) for example in EXAMPLES.values()}
+
+
+def test_the_answers_philox_gives_the_published_words():
+    assert list(answers.philox(0, 4)) == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
+
+
+@both_targets
+@every_example
+def test_each_size_at_zero_and_one(example, target):
+    size = primes(example, "reference")
+    for extent in 0, 1:
+        verify(example, target, example.arguments((extent,) * len(size)))
+        for at in range(len(size)):
+            verify(example, target, example.arguments((*size[:at], extent, *size[at + 1 :])))
+
+
+@both_targets
+@every_example
+def test_primes(example, target):
+    for size in {primes(example, "reference"), primes(example, target)}:
+        verify(example, target, example.arguments(size))
+
+
+@pytest.mark.parametrize(
+    "scale", [1, pytest.param(2, marks=pytest.mark.conformance)], ids=["cache", "memory"]
+)
+@every_example
+def test_large(example, scale):
+    verify(example, "cpu", example.arguments(example.sizes[scale]))
+
+
+@both_targets
+@every_example
+def test_strided(example, target):
+    """Arrays take turns to be column-major with gaps, and to run backwards."""
+    arguments, gaps = example.arguments(primes(example, target)), []
+    for turn, (at, array) in enumerate(arrays(arguments).items()):
+        if turn % 2:
+            arguments[at] = np.flip(np.flip(array).copy())
+        else:
+            memory = np.full((*array.shape[::-1], 2), 77, array.dtype)
+            arguments[at] = memory[..., 0].T
+            arguments[at][...] = array
+            gaps.append(memory[..., 1])
+    verify(example, target, arguments)
+    assert all((gap == 77).all() for gap in gaps)
+
+
+@both_targets
+@every_example
+def test_inputs_whose_rows_overlap(example, target):
+    arguments = example.arguments(primes(example, target))
+    written = [at % len(arguments) for at in example.written]
+    for at, array in arrays(arguments).items():
+        if at not in written:
+            arguments[at] = as_strided(
+                array, strides=[array.itemsize] * array.ndim, writeable=False
+            )
+    verify(example, target, arguments)
+
+
+@both_targets
+@pytest.mark.parametrize(
+    ("name", "read", "written", "shift"),
+    [(name, *case) for name in SHARED for case in SHARED[name]],
+)
+def test_an_output_on_top_of_an_input(name, target, read, written, shift):
+    example = EXAMPLES[name]
+    arguments = example.arguments(primes(example, target))
+    memory = np.zeros(128 + max(arguments[at].nbytes for at in (read, written)), np.uint8)
+    for at, start in (written, 64 + shift * arguments[written].itemsize), (read, 64):
+        array = arguments[at]
+        arguments[at] = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+        arguments[at][...] = array
+    verify(example, target, arguments)
+
+
+@both_targets
+def test_attention_with_four_different_extents_and_huge_scores(target):
+    data = Data()
+    q, k, v = data(2, 5, 8), data(2, 150, 8), data(2, 150, 19)
+    verify(EXAMPLES["flash_attention"], target, [q, k, v, 16.0, out(2, 5, 19)])
