@@ -167,11 +167,11 @@ def _check(
 def _bench_rows(
     args: argparse.Namespace, spec: str, subject: Subject, method: Method
 ) -> Iterator[Report]:
-    samples = [subject.shapes(shape).typical() for shape in shapes(args.shape)]
+    planned = [(shape, subject.shapes(shape).typical()) for shape in shapes(args.shape)]
     name, failed = subject.signature.name, 0
     yield {"row": "run", "tool": "treadle bench", "version": __version__, "source": spec}
     yield {"row": "device", **_device(subject)}
-    for index, sample in enumerate(samples):
+    for index, (shape, sample) in enumerate(planned):
         identity = {
             **dict.fromkeys(
                 ("candidate_index", "benchmark_sample_index", "work_item_index"), index
@@ -180,20 +180,21 @@ def _bench_rows(
             "sample": {"parameters": sample.sizes},
         }
         yield {"row": "plan", **identity, "state": "planned"}
-        result = _measured(args, spec, subject, sample, method)
+        # The interpreter is slow, so it verifies a small shape; a function, the one that is timed.
+        relations = {name: rule for name, rule in shape.items() if not rule.isdigit()}
+        small = sample if args.against else subject.shapes(relations).awkward()[0]
+        verdict = _check(args, spec, subject if small == sample else subject.untuned(), small, 0)
+        result = _measured(args, subject, verdict, sample, method)
         failed += result["state"] == "failed"
         yield {"row": "benchmark", **identity, "benchmark_result": result}
     yield {"row": "summary", "summary": {"failures": {"failed_benchmark_count": failed}}}
 
 
 def _measured(
-    args: argparse.Namespace, spec: str, subject: Subject, sample: Sample, method: Method
+    args: argparse.Namespace, subject: Subject, verdict: Report, sample: Sample, method: Method
 ) -> Report:
-    """The interpreter is slow, so it verifies a small shape; the user's function, the timed one."""
-    small = sample if args.against else subject.shapes({}).awkward()[0]
-    verdict = _check(args, spec, subject.untuned() if small != sample else subject, small, 0)
     if verdict["refused"] and not args.against:
-        print(f"warning: {spec} is not verified; see what treadle test says", file=sys.stderr)
+        print(f"warning: not verified, since {describe_failure(verdict)}", file=sys.stderr)
         result: Report = {"correctness": {"state": "skipped"}}
     else:
         result = {"correctness": {"state": "passed" if verdict["passed"] else "failed"}}

@@ -92,7 +92,7 @@ class Subject:
         return report
 
     def hinted(self, error: Error) -> Error:
-        notes = [str(error), "note: if the kernel needs certain sizes, give them with --shape"]
+        notes = [str(error), "note: if sizes depend on each other, say how, as in --shape M=N-2"]
         if names := self.data.integers:
             notes.append(
                 f"note: the values of {', '.join(names)} were made up; if they are not valid, "
