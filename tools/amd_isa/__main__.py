@@ -1,7 +1,7 @@
 """Probe every opcode of each chip, and write its table."""
 
+import argparse
 import re
-import sys
 from copy import deepcopy
 from pathlib import Path
 
@@ -161,5 +161,9 @@ def _table(chip: str, generation: int) -> str:
 
 
 if __name__ == "__main__":
-    for table in sys.argv[1:] or _CHIPS:
-        (_DATA / f"{table}.txt").write_text(_table(*_CHIPS[table]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", default=list(_CHIPS), help=", ".join(_CHIPS))
+    parser.add_argument("--output", type=Path, default=_DATA, help="the folder to write to")
+    options = parser.parse_args()
+    for table in options.tables:
+        (options.output / f"{table}.txt").write_text(_table(*_CHIPS[table]))

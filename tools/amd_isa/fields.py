@@ -1,4 +1,4 @@
-"""Where each encoding family keeps its operands and modifiers. Probing tells which an opcode uses."""
+"""Where each encoding family keeps operands and modifiers. Probing tells which an opcode uses."""
 
 from collections.abc import Iterator
 from itertools import product

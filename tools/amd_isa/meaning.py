@@ -87,7 +87,7 @@ def _type(name: str, slot: Slot) -> str:
         floating = False
     half = ("bf16" if word == "bf16" else "f16") if floating else "i16"
     if slot.count == 2:
-        return "f64" if floating else "i64"
+        return "bits" if "cvt_pk" in name else "f64" if floating else "i64"
     if "fma_mix" in name:
         return "f32"
     if "h" in slot.accepts:
@@ -96,6 +96,8 @@ def _type(name: str, slot: Slot) -> str:
         packed = re.search("_pk_|dot2|v_pack", name) and not (result and "dot2_" in name)
         if packed and not ("v_pack" in name and not result):
             return f"v2{half}"
+        if floating and name.startswith("s_"):
+            return "v2f16" if "_hi_" in name else half
         if slot.constants in ("i16", "f16", "bf16") or (floating and "cvt" in name and result):
             return half
         if not slot.constants and not re.search("sad|s_pack|s_sext", name):

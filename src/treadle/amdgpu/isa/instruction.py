@@ -50,7 +50,7 @@ class Operand(NamedTuple):
     role: Role
     kind: Kind
     value: int
-    count: int
+    count: int  # type: ignore[assignment]
     """How many 32-bit registers it spans."""
     type: str
     """`i16 f16 bf16 i32 f32 i64 f64`, packed `v2i16 v2f16 v2bf16`, `mask` (a bit to a lane), or
@@ -78,10 +78,9 @@ class Instruction(NamedTuple):
     modifiers: Mapping[str, int]
     """Every modifier that the instruction can have, zero or not:
 
-    - ALU: `clamp`, `omod` (1: times 2, 2: times 4, 3: half), and `op_sel`, `op_sel_hi`, `neg_lo`, `neg_hi` with
-      bit n for source n (in VOP3, bit 3 of `op_sel` is the result's); `index_key`, `byte_sel`.
-      The mixed
-      `v_fma_mix*` have `neg` and `abs` on their operands instead of `neg_lo` and `neg_hi`.
+    - ALU: `clamp`, `omod` (1: times 2, 2: times 4, 3: half), `index_key`, `byte_sel`; `op_sel`,
+      `op_sel_hi`, `neg_lo` and `neg_hi` with bit n for source n (in VOP3, bit 3 of `op_sel` is the
+      result's). `v_fma_mix*` have `neg` and `abs` on their operands instead.
     - DPP16: `dpp_ctrl` (the hardware's number), `row_mask`, `bank_mask`, `bound_ctrl`, `fi`.
       DPP8: `dpp8` (three bits to a lane), `fi`.
     - memory: `offset` (signed where the hardware's is), `offset0`, `offset1`, `gds`, `offen`,

@@ -20,7 +20,7 @@ CONFLICT = "ISA/006"
 _NAME = re.compile(r"[A-Za-z_][\w.$]*")
 _INTEGER = re.compile(r"-?(?:0[xX][\da-fA-F]{1,16}|0|[1-9]\d{0,18})", re.ASCII)
 _FLOAT = re.compile(
-    r"(?:-\s*)?(?:0[xX](?:[\da-fA-F]+\.?[\da-fA-F]*|\.[\da-fA-F]+)[pP][-+]?\d{1,3}"
+    r"(?:-\s*)?(?:0[xX](?:[\da-fA-F]{1,6}(?:\.[\da-fA-F]*)?|\.[\da-fA-F]+)[pP][-+]?\d{1,3}"
     r"|(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)(?![\w.$])",
     re.ASCII,
 )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from treadle.amdgpu.isa.decoder import Part
 from treadle.amdgpu.isa.instruction import M0, NULL, SCC, VCC
+from treadle.amdgpu.isa.tables import Row
 
 _ONE_SCALAR_ONLY = ("v_lshlrev_b64", "v_lshrrev_b64", "v_ashrrev_i64")
 _ON_THE_BUS = {"vcc": (VCC, 2), "m0": (M0, 1)}
@@ -25,7 +26,19 @@ def violation(parts: list[Part], generation: int) -> Violation | None:
         # gfx12 gives the second of two moves a read port of its own.
         apart = generation == 12 and row.name == parts[1].row.name == "v_dual_mov_b32"
         return _constant_bus(parts, 2) or (None if apart else _banks(*parts))
-    return _constant_bus(parts, 1 if row.name in _ONE_SCALAR_ONLY else 2)
+    return _constant_bus(parts, _bus_limit(row))
+
+
+def cannot_be_broken(parts: list[Part]) -> bool:
+    """Whether no rule could object, whatever stood in place of the operands that are not VGPRs."""
+    row, _, operands = parts[0]
+    others = sum(operand.role == "read" and operand.kind != "vgpr" for operand in operands)
+    within = others + len(row.implicit) <= _bus_limit(row)
+    return len(parts) == 1 and (row.encoding[0] != "V" or within)
+
+
+def _bus_limit(row: Row) -> int:
+    return 1 if row.name in _ONE_SCALAR_ONLY else 2
 
 
 def _constant_bus(parts: list[Part], limit: int) -> Violation | None:

@@ -12,7 +12,11 @@ from treadle.amdgpu.isa.reader import CONFLICT, OPERAND, RANGE, Reader
 from treadle.amdgpu.isa.tables import Slot, Table
 
 _SPECIAL = "|".join(sorted(registers.SPECIAL, key=len, reverse=True))
-_ELSEWHERE = r"(?:src_)?(?:vccz|execz|lds_direct|pops_exiting_wave_id)|(?:flat_scratch|xnack_mask|tba|tma)(?:_lo|_hi)?"
+# Registers of older chips, which would otherwise pass for symbols.
+_ELSEWHERE = (
+    r"(?:src_)?(?:vccz|execz|lds_direct|pops_exiting_wave_id)"
+    r"|(?:flat_scratch|xnack_mask|tba|tma)(?:_lo|_hi)?"
+)
 _REGISTER_TEXT = (
     rf"(v|s|ttmp)(?:(\d{{1,9}})(?:\.([lh]))?(?![\w.$@])|\s*\[)|({_SPECIAL}|{_ELSEWHERE})(?![\w.$@])"
 )
@@ -26,7 +30,7 @@ _MODIFIER = re.compile(
 
 
 class Argument:
-    """An operand as written. `letter` is one of `Slot.accepts`, `#` for a number, or `o` for off."""
+    """An operand as written. `letter` is one of `Slot.accepts`, `#` (a number) or `o` (off)."""
 
     letter = "#"
     number = 0
