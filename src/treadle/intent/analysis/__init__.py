@@ -1,0 +1,13 @@
+"""What can be told of a kernel without running it. Nothing here changes KIR."""
+
+from treadle.intent.analysis.bounds import Bounds
+from treadle.intent.analysis.dependence import refuse_races
+from treadle.ir.core import Op
+
+__all__ = ["Bounds", "check"]
+
+
+def check(kernel: Op) -> Bounds:
+    """Refuses a kernel that is certainly wrong, and says which checks its accesses still need."""
+    refuse_races(kernel)
+    return Bounds(kernel)
