@@ -70,9 +70,9 @@ class Access:
         if chunk.width > 1 and all(x is None or isinstance(x, Value) for x in shapes):
             width, chunk.width = chunk.width, 1
             with chunk.masked(None):
-                found = self.run()
+                once = self.run()
             chunk.width = width
-            return found
+            return once
         buffer, length, start = self.buffer, self.length, chunk.line(self.start)
         if not (isinstance(buffer, Value) and isinstance(length, Value) and start):
             return self._slowly()

@@ -149,11 +149,11 @@ def _on_vectors(
     if function == "trunci" and result is I32 and length % 2 == 0:
         return _half_product(b, values[0])
     limit = scalars[-1]
-    if function == "cmpi" and attrs["predicate"] in ("ult", "uge") and limit:
-        # Widened from 32 bits, a negative number is as far above any small limit as it was before.
-        if b.facts(values[0]).fits(32) and b.facts(limit).low >= 0:
-            short = b.resize(b.apply("minui", limit, 1 << 31), I32)
-            return b.compare(attrs["predicate"], b.resize(values[0], I32), b.tile(short, length))
+    unsigned = function == "cmpi" and attrs["predicate"] in ("ult", "uge")
+    # Widened from 32 bits, a negative number is as far above any small limit as it was before.
+    if unsigned and limit and b.facts(values[0]).fits(32) and b.facts(limit).low >= 0:
+        short = b.resize(b.apply("minui", limit, 1 << 31), I32)
+        return b.compare(attrs["predicate"], b.resize(values[0], I32), b.tile(short, length))
     # 64-bit lanes cost double or more, so use 32 where the ranges allow.
     known = [b.facts(value) for value in values]
     if not all(item.fits(32) for item in (*known, facts or known[0])):
@@ -170,7 +170,7 @@ def _on_vectors(
 
 
 def _half_product(b: Builder, value: Value) -> Value | None:
-    """The high or low words of 32-bit products, with even and odd lanes multiplied where they lie."""
+    """The high or low words of 32-bit products, with even and odd lanes multiplied in place."""
     op, high = value.op, 0
     if op is not None and op.kind.lanewise == "shrui" and b.known(op.operands[1]) == 32:
         op, high = op.operands[0].op, 1

@@ -4,37 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 from treadle.intent.analysis.bounds import outside
 from treadle.intent.cpu import ops as cpu
+from treadle.intent.cpu.monoids import FUSED, Monoid, adding, extreme, in_words
 from treadle.intent.cpu.sizes import ceiling, quotient
 from treadle.intent.cpu.skipping import linear_test
 from treadle.intent.cpu.tensors import Body, Construction, Point
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Op, Region, Value
-from treadle.loom.build import Builder
 from treadle.loom.lowering.items import OUT_OF_BOUNDS
 from treadle.loom.lowering.numbers import convert
 from treadle.loom.lowering.state import Handler, plain, registrar
-from treadle.loom.types import F32, F64, I1, I32, I64, INTEGERS, Scalar, element_of
+from treadle.loom.types import F32, I1, I32, I64, Scalar, element_of
 
 HANDLERS: dict[str, Handler] = {}
 handles = registrar(HANDLERS)
 
 Store = Callable[[Point, Sequence[Value]], None]
 
-_FUSED = ("contract",)
 _HISTOGRAM_BLOCK = 1 << 15  # The fewest values that are worth counts of their own.
-
-
-class Monoid(NamedTuple):
-    """How values combine. `encode` and `decode` lead to and from the form that they combine in."""
-
-    identities: Sequence[Value]
-    combine: Body
-    encode: Body = lambda *values: values
-    decode: Body = lambda *values: values
 
 
 def _elements(op: Op) -> list[Scalar]:
@@ -106,48 +96,13 @@ def fold(
     return _results(c, shape, roles, element, types, build)
 
 
-def _extreme(b: Builder, identity: Value, least: bool) -> Monoid:
-    """A float maximum that NaN wins, as three integer ones, which take an instruction each.
-
-    Among the bits, the signed maximum is the answer unless all are negative, when the unsigned
-    minimum is. A negative NaN shows in the unsigned maximum.
-    """
-    real = F64 if identity.type is F64 else F32
-    word = INTEGERS[real.bits]
-    flip = -(1 << real.bits - 1) * least
-    negative_infinity = -(1 << (52 if real is F64 else 23))
-
-    def encode(value: Value) -> list[Value]:
-        return [b.apply("xori", b.bitcast(convert(b, value, real), word), flip)] * 3
-
-    def combine(*values: Value) -> list[Value]:
-        return [b.apply(f, *values[at::3]) for at, f in enumerate(("maxsi", "minui", "maxui"))]
-
-    def decode(top: Value, nearest: Value, farthest: Value) -> list[Value]:
-        bits = b.select(b.compare("slt", top, 0), nearest, top)
-        bits = b.select(b.compare("ugt", farthest, negative_infinity), farthest, bits)
-        return [b.bitcast(b.apply("xori", bits, flip), real)]
-
-    return Monoid([identity], combine, encode, decode)
-
-
-def _in_words(b: Builder, function: str, identity: Value) -> Monoid:
-    """Truth values as words, which vector registers hold as they are."""
-    return Monoid(
-        [identity],
-        lambda x, y: [b.apply("minsi" if function == "ori" else "maxsi", x, y)],
-        lambda flag: [b.resize(flag, I32)],
-        lambda word: [b.compare("slt", word, 0)],
-    )
-
-
 def _arg_max(c: Construction, op: Op, roles: Sequence[str]) -> list[Any]:
     """The maximum, then the first position that has it: two passes that never wait on a compare."""
     b, source, (axis,), family = c.b, c[op.operands[0]], op["axes"], op["arg_max"]
     (least, none), values = c.all(op["identities"]), c.kept(source)
     larger = "maxui" if family in ("unsigned", "bool") else "maxsi"
     monoid = Monoid([least], lambda x, y: [b.apply(larger, x, y)])
-    monoid = _extreme(b, least, least=False) if family == "float" else monoid
+    monoid = extreme(b, least, least=False) if family == "float" else monoid
     (peak,) = fold(c, values.shape, roles, lambda *at: [c.at(values, at)], monoid, [values.element])
 
     def position(*point: Value) -> list[Value]:
@@ -195,13 +150,6 @@ def _at_ends(c: Construction, op: Op, function: str, identity: Value) -> Any:
     return c.tensor(op.result, make, mask)
 
 
-def _sum(b: Builder, type: Scalar) -> Monoid:
-    def add(x: Value, y: Value) -> list[Value]:
-        return [b.apply("addf", x, y, flags=_FUSED) if type.family == "float" else b.add(x, y)]
-
-    return Monoid([b.constant(0, type)], add)
-
-
 @handles(kir.REDUCE.name)
 def _reduce(c: Construction, op: Op) -> list[Any]:
     inputs, shape, body = c.all(op.operands), c.shape(op.operands[0]), op.regions[0].entry
@@ -211,11 +159,11 @@ def _reduce(c: Construction, op: Op) -> list[Any]:
         0
     ].results
     if function in ("maximumf", "minimumf") and direct:
-        monoid = _extreme(c.b, monoid.identities[0], least=function == "minimumf")
+        monoid = extreme(c.b, monoid.identities[0], least=function == "minimumf")
     if function in ("ori", "andi") and direct and inputs[0].element is I1:
         if len(op["axes"]) == 1 and linear_test(c, inputs[0]):
             return [_at_ends(c, op, function, monoid.identities[0])]
-        monoid = _in_words(c.b, function, monoid.identities[0])
+        monoid = in_words(c.b, function, monoid.identities[0])
     roles = ["reduce" if axis in op["axes"] else "parallel" for axis in range(len(shape))]
     if op.get("arg_max"):
         return _arg_max(c, op, roles)
@@ -278,11 +226,11 @@ def _contract(c: Construction, op: Op) -> list[Any]:
 
     def element(*point: Value) -> list[Value]:
         factors = [value for side in (lhs, rhs) for value in side(*point) or ()]
-        return [b.apply("mulf", *factors, flags=_FUSED) if floats else b.mul(*factors)]
+        return [b.apply("mulf", *factors, flags=FUSED) if floats else b.mul(*factors)]
 
     if "m" not in roles or "n" not in roles:
         roles = [role if role == "reduce" else "parallel" for role in roles]
-        return fold(c, shape, roles, element, _sum(b, total), [result])
+        return fold(c, shape, roles, element, adding(b, total), [result])
     short = source.family != "float" and source.bits <= (16 if signed else 8) and total is I32
 
     def build(extents: Point, store: Store) -> None:
@@ -331,4 +279,4 @@ def _histogram(c: Construction, op: Op) -> Any:
         return c.tensor(op.result, lambda point: c.load(rows, [zero, *point]))
     c.tasks(blocks, block)
     roles = ["reduce", "parallel"]
-    return fold(c, [blocks, bins], roles, lambda *at: [c.load(rows, at)], _sum(b, type), [type])
+    return fold(c, [blocks, bins], roles, lambda *at: [c.load(rows, at)], adding(b, type), [type])

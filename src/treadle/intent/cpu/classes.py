@@ -26,7 +26,7 @@ def statements_in(op: Op) -> list[Op]:
 
 
 def aligned(touch: Touch, picks: Class, hidden: set[Value]) -> set[tuple[int, Affine]]:
-    """The dimensions whose index is a function of the class's position alone, with that function."""
+    """The dimensions whose index depends on the class's position alone, with that index."""
     axis = picks.get(touch.statement) if touch.statement else None
     if axis is None:
         return set()

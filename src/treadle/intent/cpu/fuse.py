@@ -74,7 +74,8 @@ def _merge(earlier: Op, later: Op, views: Views) -> Op | None:
             _splice(host, guest, host.args, first=True)
             return later
     elif earlier.kind is later.kind is cpu.REDUCE and earlier["roles"] == later["roles"]:
-        if _meet(clashes, [earlier.regions[0].entry], every, [later.regions[0].entry], views):
+        first, second = ([op.regions[0].entry] for op in (earlier, later))
+        if _meet(clashes, first, every, second, views):
             return _side_by_side(earlier, later)
     return None
 

@@ -63,7 +63,7 @@ class Loops(Storage):
     def staged(
         self, block: Block, point: Point, inner: Sequence[int], rank: int
     ) -> Callable[..., list[Shape]]:
-        """Builds now what the `inner` axes do not change. The function builds the rest at a point."""
+        """Builds what the `inner` axes do not change. The function builds the rest at a point."""
         late, now, later = {*block.args[rank:], *(block.args[axis] for axis in inner)}, [], []
         written = [touch for touch in touches_in(block) if touch.writes]
         guarded = False  # A load may owe its safety to a check before it.
@@ -220,13 +220,13 @@ class Loops(Storage):
         )
 
     def stride(self, access: Op, axis: Value) -> Value:
-        """The bytes by which a step along an axis moves an access whose indices are linear in it."""
+        """The bytes by which a step along an axis moves an access that is linear in it."""
         b, strides = self.b, self.places[access["view"]].strides
         steps = [affine(index).terms.get(axis, 0) for index in access["indices"]]
         return reduce(b.add, map(b.mul, strides, steps), b.constant(0))
 
     def _flatten(self, op: Op, box: dict[int, Axis]) -> None:
-        """Where each row of every array ends just as the next begins, the rows make one long run."""
+        """Where each row of every array ends just as the next begins, the rows make one run."""
         b, block, lanes = self.b, op.regions[0].entry, op.get("lanes")
         accesses = [touch.op for touch in touches_in(block)]
         linear = {x for each in accesses for index in each["indices"] for x in affine(index).terms}

@@ -43,7 +43,7 @@ class Matrix(NamedTuple):
 
 
 class Product:
-    """The m axes are flattened into rows, the reduce axes into k, and all but the last n into lines."""
+    """The m axes flatten into rows, the reduce axes into k, and all but the last n into lines."""
 
     def __init__(self, loops: Loops, op: Op) -> None:
         self.loops, self.b, self.op, self.box = loops, loops.b, op, loops.box(op)
@@ -161,7 +161,7 @@ class Product:
     def _in_place(
         self, block: Block, point: Point, rows: int, columns: int
     ) -> tuple[Matrix, Value] | None:
-        """The array that a region only loads, or only stores to, and whether its strides allow it."""
+        """The array that a region only loads or stores to, and whether its strides allow that."""
         b, loops = self.b, self.loops
         acts = [op for op in block.ops[:-1] if not is_total(op)]
         if (
@@ -226,7 +226,7 @@ class Product:
         left, left_lies = self._in_place(self.lhs, point, _ROW, _K) or (nothing, never)
         right, right_lies = self._in_place(self.rhs, point, _K, _COLUMN) or (nothing, never)
         out, out_lies = self._in_place(self.finish, point, _ROW, _COLUMN) or (nothing, never)
-        # Packing pays unless few rows use the block, or its rows are short enough to be near anyway.
+        # Packing pays unless few rows use the block, or its rows are near each other anyway.
         near = b.either(
             b.compare("sle", rows.extent, 2 * ROWS), b.compare("ule", right.stride, 256)
         )

@@ -163,7 +163,7 @@ class Storage(Flow):
             Access(self, type, [value, *where], exact=True).run()
 
     def _write_first(self, vector: Value, buffer: Value, offset: Value) -> None:
-        """Stores the active lanes, which come first, in halves: masked stores are slow or missing."""
+        """Stores the active lanes, which come first, in halves: masked stores are slow."""
         b, count, size = self.b, self.leading_count, vector.type.element.bytes
 
         def pieces(rest: Value, at: Value) -> None:

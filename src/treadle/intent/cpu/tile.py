@@ -59,7 +59,7 @@ class Tiler:
     def _group(
         self, first: Op, pending: list[Op], outer: Sequence[Value] | None
     ) -> list[Op] | None:
-        """Takes the ops of the best group that starts with `first`, and gives what replaces them."""
+        """Takes the ops of the best group that starts with `first`; gives what replaces them."""
         if not self._can_join(first):
             return None
         extents = statements_in(first)[0]["extents"]
@@ -112,9 +112,9 @@ class Tiler:
         )
         extents = [head["extents"][picks[head]] for picks in classes]
         local = self._local_buffers(group)
-        if group.members == [head] and head.kind is cpu.REDUCE and len(head["identities"]) == 1:
-            if head["roles"][head.get("lanes", 0)] == "reduce":
-                head.attrs["together"] = 4
+        lone = group.members == [head] and len(head.get("identities", ())) == 1
+        if lone and "lanes" in head.attrs and head["roles"][head["lanes"]] == "reduce":
+            head.attrs["together"] = 4
         b = Builder()
         b.span = head.span
         sizes = Sizer(b, group, classes, bool(local), self.config).sizes(
@@ -236,7 +236,7 @@ class Tiler:
 
 
 def _spoils(op: Op, picks: Class, members: Sequence[Op]) -> bool:
-    """Whether joining would cut a larger statement only along its rows, for a smaller one's sake."""
+    """Whether joining would cut a large statement only along its rows, for a small one's sake."""
     ranks = [len(statement["extents"]) for member in members for statement in statements_in(member)]
     return bool(ranks) and any(
         picks[x] == x.get("lanes", -1) and len(x["extents"]) > max(ranks) for x in statements_in(op)
