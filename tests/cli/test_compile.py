@@ -67,8 +67,8 @@ def test_a_manifest_and_a_report_describe_the_object():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--target=amdgpu:gfx1201", "amdgpu:gfx1201 is not supported yet"),
-        ("--backend=amdgpu-hal --target=gfx11-generic", "amdgpu-hal is not supported yet"),
+        ("--target=cuda:sm_90", "cuda:sm_90 is not supported yet"),
+        ("--backend=vm", "vm is not supported yet"),
         ("--target=cpu:z80", "unknown target 'cpu:z80'"),
         ("--root=@absent", "@absent"),
         ("--root=tails", "not a kernel.def"),

@@ -127,7 +127,7 @@ def test_wrong_use(library, use, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"device": "amdgpu:emulator"}, "'amdgpu:emulator' is not supported yet"),
+        ({"device": "cuda"}, "'cuda' is not supported yet"),
         ({"device": "cuda"}, "'cuda' is not supported yet"),
         ({"device": "gpu"}, "unknown device 'gpu'; the devices are cpu and reference"),
         ({"config": ["mark=1"]}, "config must map names to values"),

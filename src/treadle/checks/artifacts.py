@@ -17,10 +17,9 @@ from treadle.cpu.lower import constant_size, lower
 from treadle.cpu.program import Program
 from treadle.ir.core import Module, Op, Value
 from treadle.loom.build import Builder
-from treadle.loom.kernel import Kernel
+from treadle.loom.kernel import Kernel, by_export_name
 from treadle.loom.text import to_text
 from treadle.loom.types import I64
-from treadle.support.errors import Error
 
 _ENTRIES = ("plan", "run")
 
@@ -28,13 +27,11 @@ _ENTRIES = ("plan", "run")
 class Build:
     """Each stage is made once, when it is first needed."""
 
+    suffix = ".o"
+
     def __init__(self, kernels: Sequence[Kernel], target: str) -> None:
         self.target = target_named(target)
-        self.kernels: dict[str, Kernel] = {}
-        for kernel in kernels:
-            name = kernel.op.get("export_symbol") or kernel.name
-            if (other := self.kernels.setdefault(name, kernel)) is not kernel:
-                raise Error(f"error: @{other.name} and @{kernel.name} are both exported as {name}")
+        self.kernels = by_export_name(kernels)
 
     def stage(self, stage: str) -> bytes:
         """`loom`, `wave`, `llvm` or `asm` as text, or the ELF `object`."""

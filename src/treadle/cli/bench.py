@@ -254,16 +254,16 @@ def _artifacts(
     """The compile report of a case's kernels, and the paths of what a bundle keeps of them."""
     names = dict.fromkeys(op["callee"] for op in case.steps if op.name in LAUNCHES)
     wanted = args.compile_report != "none" or _keeps_artifacts(args)
-    if not wanted or not names or runner.device != "cpu":
+    if not wanted or not names or runner.device == "reference":
         return {}
-    from treadle.checks.artifacts import Build
+    from treadle.checks.builds import build_for
 
-    build = Build([runner.library.kernel(name) for name in names], "cpu")
+    build = build_for([runner.library.kernel(name) for name in names], runner.library.chip or "cpu")
     fields = {}
     if args.compile_report != "none":
         fields["compile_report"] = build.report(args.compile_report)
     if bundle and _keeps_artifacts(args):
-        kept = {"target_artifact": (".o", build.stage("object"))}
+        kept = {"target_artifact": (build.suffix, build.stage("object"))}
         kept["target_listing"] = ".s", build.stage("asm")
         kept["compile_report"] = (
             ".json",

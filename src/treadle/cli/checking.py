@@ -8,6 +8,7 @@ import shlex
 from textwrap import indent
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
+from treadle.checks.builds import is_amd
 from treadle.checks.plan import MAX_SAMPLES, Plan
 from treadle.checks.selection import Selection
 from treadle.cli.options import add_config, at_least, refuse_unsupported, symbol
@@ -33,9 +34,13 @@ def add_checking(parser: argparse.ArgumentParser, upstream: bool) -> None:
     add = parser.add_argument
     inputs = "Loom text; - is stdin" + "; or FILE.py:KERNEL" * (not upstream)
     add("files", nargs="?" if upstream else "*", metavar="FILE", help=inputs)
-    add("--device", default="cpu", help="cpu (the default) or reference")
-    level = "for a Python kernel, a level such as cpu:x86-64-v3"
-    add("--target", default="", help=argparse.SUPPRESS if upstream else level)
+    add(
+        "--device",
+        default="cpu",
+        help="cpu (the default), reference, or amdgpu[:hardware|:emulator]",
+    )
+    level = "; for a Python kernel, a level such as cpu:x86-64-v3" * (not upstream)
+    add("--target", default="", help=f"the chip for an amdgpu device, as in amdgpu:gfx1100{level}")
     add("--case", action="append", default=[], type=symbol, metavar="NAME", help="only this case")
     add("--sample", type=at_least(-1), default=-1, metavar="N", help="only this sample, from 0")
     add(
@@ -67,9 +72,10 @@ class Session:
     def __init__(self, args: argparse.Namespace) -> None:
         spare_the_cores()
         refuse_unsupported(args)
-        if args.target not in ("", "cpu"):
+        amd = args.device.startswith("amdgpu")
+        if args.target and not (is_amd(args.target) if amd else args.target == "cpu"):
             raise Error(
-                f"error: --target={args.target} is not supported: checks are compiled for this CPU"
+                f"error: --target={args.target} is not supported on the {args.device} device"
             )
         self.args = args
         self.config = parse_config(args.config, args.config_file)
@@ -89,11 +95,12 @@ class Session:
         from treadle.devices import Library, device_named
 
         args = self.args
-        device = device_named(args.device)
+        device = device_named(args.device, args.target)
         words = [
             *(["iree-test-loom"] if args.upstream else ["treadle", "test"]),
             f"./{file.path}" if file.path.startswith("-") and file.path != "-" else file.path,
             f"--device={args.device}",
+            *([f"--target={args.target}"] if is_amd(args.target) else []),
             *(f"--config-file={path}" for path in args.config_file),
             *(f"--config={assignment}" for assignment in args.config),
         ]

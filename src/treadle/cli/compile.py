@@ -6,6 +6,7 @@ import argparse
 import os
 import sys
 
+from treadle.checks.builds import build_for, is_amd
 from treadle.checks.reports import encode
 from treadle.cli.options import (
     add_config,
@@ -22,22 +23,24 @@ from treadle.loom.text import read
 from treadle.support.errors import Error
 
 _STAGES = ("loom", "wave", "llvm", "asm", "object")
-_FORMATS = {"llvmir-text": "llvm", "cpu": "object", "cpu-elf": "object"}
-_LATER_TARGETS = ("amdgpu", "gfx", "cuda", "sm_", "spirv", "triton", "cutile", "mojo", "weft")
+_CPU_FORMATS, _AMD_FORMATS = ("cpu", "cpu-elf"), ("amdgpu-hal", "amdgpu-hsaco")
+_FORMATS = {"llvmir-text": "llvm", **dict.fromkeys(_CPU_FORMATS + _AMD_FORMATS, "object")}
+_LATER_TARGETS = ("cuda", "sm_", "spirv", "triton", "cutile", "mojo", "weft")
 
 
 def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
-    parser.description = "Compile kernels to an ELF object, or show a stage on the way there."
+    parser.description = "Compile kernels to an object or an HSACO, or show a stage on the way."
     add = parser.add_argument
     inputs = "Loom text; - is stdin" + "; or FILE.py:KERNEL" * (not upstream)
     add("file", nargs="?", default="-", metavar="FILE", help=inputs)
     add("--root", action="append", default=[], type=symbol, metavar="NAME", help="only this kernel")
     add_config(parser)
-    add("--target", default="cpu", help="cpu (this machine), cpu:x86-64-v2, -v3, -v4, cpu:aarch64")
+    targets = "cpu (this machine), cpu:x86-64-v2, -v3, -v4, cpu:aarch64, or such as amdgpu:gfx1201"
+    add("--target", default="cpu", help=targets)
     stages = _STAGES if upstream else ("kir", "program", *_STAGES)
     add("--stage", choices=stages, help="where to stop (default object)")
     add("--format", "--backend", default="", help=f"upstream's way: {', '.join(_FORMATS)}")
-    default = "stdout" if upstream else "stdout for text, NAME.o for an object"
+    default = "stdout" if upstream else "stdout for text, NAME.o or NAME.hsaco for an object"
     add("--output", "-o", metavar="FILE", help=f"- is stdout (default {default})")
     add("--emit-target-artifact", metavar="FILE", help="also write the object here")
     add("--compile-report", choices=("none", "summary", "details"), help="report on each kernel")
@@ -64,7 +67,8 @@ def run(args: argparse.Namespace) -> int:
     stage = _stage(args)
     output = args.output or "-"
     if not args.output and stage == "object" and not args.upstream and args.file != "-":
-        output = os.path.splitext(os.path.basename(args.file))[0] + ".o"
+        suffix = ".hsaco" if is_amd(args.target) else ".o"
+        output = os.path.splitext(os.path.basename(args.file))[0] + suffix
     if stage == "object" and output == "-" and sys.stdout.isatty():
         raise UsageError("an object is not text, so give --output")
     report = args.compile_report or ("summary" if args.compile_report_output else "none")
@@ -74,11 +78,12 @@ def run(args: argparse.Namespace) -> int:
     config = parse_config(args.config, args.config_file)
     module = read(args.file)
 
-    from treadle.checks.artifacts import Build
-    from treadle.devices import Library, device_named
+    from treadle.amdgpu.chips import chip_named
+    from treadle.loom.specialize import specialize
 
-    library = Library(module, device_named("cpu"), config)
-    build = Build([library.kernel(name) for name in _roots(module, args.root)], args.target)
+    chip = chip_named(args.target).name if is_amd(args.target) else None
+    kernels = [specialize(module, name, config, chip) for name in _roots(module, args.root)]
+    build = build_for(kernels, args.target)
     files = [(output, build.stage(stage))]
     if args.emit_target_artifact:
         files.append((args.emit_target_artifact, build.stage("object")))
@@ -104,7 +109,10 @@ def _stage(args: argparse.Namespace) -> str:
         known = ", ".join(_FORMATS)
         raise Error(f"error: the backend {args.format} is not supported yet; there are {known}")
     if args.target.startswith(_LATER_TARGETS):
-        raise Error(f"error: the target {args.target} is not supported yet; only CPU targets are")
+        raise Error(f"error: the target {args.target} is not supported yet; CPUs and amdgpu are")
+    if args.format in (_CPU_FORMATS if is_amd(args.target) else _AMD_FORMATS):
+        wanted = "cpu" if is_amd(args.target) else "amdgpu:gfx1201"
+        raise UsageError(f"--format={args.format} needs a --target such as {wanted}")
     named = _FORMATS.get(args.format)
     if named and args.stage and named != args.stage:
         raise UsageError(f"--format={args.format} means --stage={named}, not {args.stage}")

@@ -6,12 +6,15 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from treadle.amdgpu.chips import DEFAULT_CHIP, Chip, chip_named
+from treadle.amdgpu.chips import CHIPS, DEFAULT_CHIP, Chip, chip_named
 from treadle.amdgpu.hip import Card, HipError, has_card
 from treadle.amdgpu.runner import Runner
 from treadle.devices.names import EMULATOR, HARDWARE, identity
+from treadle.ir.core import Module
 from treadle.loom.kernel import Kernel
 from treadle.support.errors import Error
+
+_EMULATED = {name: chip for name, chip in CHIPS.items() if chip.family != "gfx9"}
 
 
 class Amdgpu:
@@ -21,6 +24,7 @@ class Amdgpu:
         self.card = None if name == EMULATOR else _find_card(required=name == HARDWARE)
         self.name = HARDWARE if self.card else EMULATOR
         self.chip = chip or (chip_named(self.card.processor) if self.card else None)
+        self._is_free = self.chip is None  # To be whichever chip a kernel names.
         self._has_announced = False
 
     def describe(self) -> dict[str, Any]:
@@ -47,8 +51,19 @@ class Amdgpu:
             print(f"note: running on the {chip.name} emulator, not on a GPU", file=sys.stderr)
         return Emulator(**options)
 
+    def chip_for(self, module: Module) -> str:
+        """With no card and no target given, it is the first that the file names and we know."""
+        named = (op["kind"] for op in module.ops if op.name == "amdgpu.target")
+        self.chip = self.chip or next(filter(None, map(_EMULATED.get, named)), DEFAULT_CHIP)
+        return self.chip.name
+
     def compile(self, kernel: Kernel) -> Callable[..., None]:
-        raise Error(f"error: Loom kernels are not supported yet on {self.name}")
+        from treadle.amdgpu.compiler.launcher import launcher
+
+        chip = self.chip or DEFAULT_CHIP
+        if self._is_free:
+            chip = _EMULATED.get(kernel.chip or "", chip)
+        return launcher(kernel, chip, self.runner(chip))
 
 
 def _find_card(required: bool) -> Card | None:

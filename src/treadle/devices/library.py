@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from threading import RLock
 from typing import Any, TypeVar
 
@@ -23,12 +24,14 @@ class Library:
     ) -> None:
         self.module = module
         self.device = device
+        self.chip = device.chip_for(module)
         self.config = dict(config or {})
         self._built: dict[Hashable, Any] = {}
         self._locks: dict[int, RLock] = {}  # By process, as a fork copies a held lock.
 
     def kernel(self, symbol: str) -> Kernel:
-        return self._once("kernel", symbol, lambda: specialize(self.module, symbol, self.config))
+        build = partial(specialize, self.module, symbol, self.config, self.chip)
+        return self._once("kernel", symbol, build)
 
     def launcher(self, symbol: str) -> Callable[..., None]:
         """Takes the workload, then the arguments."""
@@ -41,7 +44,8 @@ class Library:
         size = tuple(workgroup_size) if workgroup_size else None
 
         def build() -> Callable[..., None]:
-            return self.device.compile(specialize_dispatch(self.module, symbol, self.config, size))
+            kernel = specialize_dispatch(self.module, symbol, self.config, size, self.chip)
+            return self.device.compile(kernel)
 
         return self._once(("dispatch", size), symbol, build)
 

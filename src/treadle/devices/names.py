@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from treadle.ir.core import Module
 from treadle.loom.kernel import Kernel
 from treadle.loom.types import Scalar
 from treadle.support.errors import Error
@@ -25,6 +26,9 @@ class Device(Protocol):
     def describe(self) -> dict[str, Any]:
         """The `device` fields of a report."""
 
+    def chip_for(self, module: Module) -> str | None:
+        """Settles the chip that runs a module, and so the target of kernels that name none."""
+
     def compile(self, kernel: Kernel) -> Callable[..., None]:
         """A function of the workload and then the arguments, which it checks itself."""
 
@@ -33,6 +37,9 @@ class Cpu:
     """Native code for this machine."""
 
     name = "cpu"
+
+    def chip_for(self, module: Module) -> None:
+        return None
 
     def describe(self) -> dict[str, Any]:
         from treadle.codegen.target import host_target
@@ -54,6 +61,9 @@ class Reference:
     """The checking interpreter."""
 
     name = "reference"
+
+    def chip_for(self, module: Module) -> None:
+        return None
 
     def describe(self) -> dict[str, Any]:
         return identity(self.name, "interpreter", "reference")

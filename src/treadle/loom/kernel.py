@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from treadle.ir.core import Block, Op
+from treadle.support.errors import Error
 
 
 class Kernel(NamedTuple):
@@ -22,6 +24,10 @@ class Kernel(NamedTuple):
     chip: str | None
 
     @property
+    def export_name(self) -> str:
+        return str(self.op.get("export_symbol") or self.name)
+
+    @property
     def host(self) -> Block:
         """Takes the workload and ends in `kernel.launch.config`."""
         return self.op.regions[0].entry
@@ -30,3 +36,12 @@ class Kernel(NamedTuple):
     def body(self) -> Block:
         """Takes the launch arguments and ends in `kernel.return`."""
         return self.op.regions[1].entry
+
+
+def by_export_name(kernels: Sequence[Kernel]) -> dict[str, Kernel]:
+    found: dict[str, Kernel] = {}
+    for kernel in kernels:
+        name = kernel.export_name
+        if (other := found.setdefault(name, kernel)) is not kernel:
+            raise Error(f"error: @{other.name} and @{kernel.name} are both exported as {name}")
+    return found

@@ -19,9 +19,11 @@ from treadle.support.errors import SourceError, Unsupported
 _NO_CONFIG: Mapping[str, object] = MappingProxyType({})
 
 
-def specialize(module: Module, symbol: str, config: Mapping[str, object] = _NO_CONFIG) -> Kernel:
-    """The kernel `symbol`, standing alone. The module is left as it was."""
-    symbols = Symbols(module, config)
+def specialize(
+    module: Module, symbol: str, config: Mapping[str, object] = _NO_CONFIG, chip: str | None = None
+) -> Kernel:
+    """The kernel `symbol`, standing alone, for `chip` if it names no target. The module is kept."""
+    symbols = Symbols(module, config, chip)
     root = symbols.root(symbol, "kernel.def")
     return _kernel(symbols, root, root.regions[0], root.regions[1], root.get("predicates", ()))
 
@@ -31,12 +33,13 @@ def specialize_dispatch(
     symbol: str,
     config: Mapping[str, object] = _NO_CONFIG,
     workgroup_size: Sequence[int] | None = None,
+    chip: str | None = None,
 ) -> Kernel:
     """The kernel `symbol` as `kernel.dispatch` runs it: the workload is three workgroup counts.
 
     The workgroup size is the one given, or else the host region's, which must then be constant.
     """
-    symbols = Symbols(module, config)
+    symbols = Symbols(module, config, chip)
     root = symbols.root(symbol, "kernel.def")
     if workgroup_size is None:
         inliner = Inliner(symbols, root)

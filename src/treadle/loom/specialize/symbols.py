@@ -23,10 +23,20 @@ def is_declaration(op: Op) -> bool:
     return op.name.endswith(".decl")
 
 
-class Symbols:
-    """A module's top-level ops by name. A definition hides the declarations of its name."""
+def _lanes(chip: str) -> int:
+    return 64 if chip.startswith("gfx9") else 32
 
-    def __init__(self, module: Module, config: Mapping[str, object]) -> None:
+
+class Symbols:
+    """A module's top-level ops by name. A definition hides the declarations of its name.
+
+    `chip` stands in for the target of a kernel that names none.
+    """
+
+    def __init__(
+        self, module: Module, config: Mapping[str, object], chip: str | None = None
+    ) -> None:
+        self.chip = chip
         self.path = module.source.path if module.source else "<module>"
         self.config = {key.removeprefix("@"): value for key, value in config.items()}
         self.named: dict[str, list[Op]] = {}
@@ -68,10 +78,9 @@ class Symbols:
     def target(self, user: Op) -> Target:
         """The target of a kernel, function or provider."""
         if user.get("target") is None:
-            return Target(None, 32)
+            return Target(self.chip, _lanes(self.chip or ""))
         record = self.definition(user["target"], user, user["symbol"])
-        size = record.get("subgroup_size") or (64 if record["kind"].startswith("gfx9") else 32)
-        return Target(record["kind"], size)
+        return Target(record["kind"], record.get("subgroup_size") or _lanes(record["kind"]))
 
     def setting(self, user: Op, owner: str) -> Any:
         """The value of a `config.get`. One that the user gives overrides a `config.def`."""
