@@ -23,7 +23,8 @@ handles = registrar(HANDLERS)
 
 @handles("vector.fragment.load")
 def _load(lower: GroupLowering, op: Op) -> Value:
-    b, value, view = lower.b, matrices.load(lower, op), origin_of(lower, op)
+    value: Value = matrices.load(lower, op)
+    b, view = lower.b, origin_of(lower, op)
     role, element = op["role"], element_of(plain(op["view"].type.element))
     if role in ("lhs", "rhs") and element is value.type.element and b.known(view.buffer.start) == 0:
         major, minor = view.strides[-2:] if role == "lhs" else view.strides[:-3:-1]
