@@ -25,7 +25,7 @@ def violation(parts: list[Part], generation: int) -> Violation | None:
     if len(parts) == 2:
         # gfx12 gives the second of two moves a read port of its own.
         apart = generation == 12 and row.name == parts[1].row.name == "v_dual_mov_b32"
-        return _constant_bus(parts, 2) or (None if apart else _banks(*parts))
+        return _constant_bus(parts, 2) or (None if apart else _banks(parts[0], parts[1], generation))
     return _constant_bus(parts, _bus_limit(row))
 
 
@@ -65,10 +65,12 @@ def _constant_bus(parts: list[Part], limit: int) -> Violation | None:
     return None
 
 
-def _banks(x: Part, y: Part) -> Violation | None:
+def _banks(x: Part, y: Part, generation: int) -> Violation | None:
     """Sources in the same position share a read port. An accumulator is the third source."""
     sides = [(*p.operands[1:], *p.operands[:1] * (p.operands[0].role == "both")) for p in (x, y)]
     for index, (left, right, banks) in enumerate(zip(*sides, (4, 4, 2), strict=False)):
+        if generation == 12 and left.value == right.value:
+            continue  # One read serves both. LLVM 22 refuses this, but Triton 3.9 emits it.
         if left.kind == right.kind == "vgpr" and (left.value - right.value) % banks == 0:
             message = (
                 f"v{left.value} and v{right.value} are in the same bank: in a VOPD pair, their"
