@@ -35,7 +35,7 @@ def kept(name, make):
 
 def clang_assemble(source, output, chip, *flags):
     target = ["-x", "assembler", "-target", "amdgcn-amd-amdhsa", f"-mcpu={chip}"]
-    subprocess.run([tool("clang"), *target, *flags, source, "-o", output], check=True)
+    subprocess.run([tool("clang"), *target, *flags, source, "-o", output], check=True, timeout=30)
     return output
 
 

@@ -42,7 +42,7 @@ FAULTS = {
     ".amdhsa_code_object_version «3»": "wanted 4, 5 or 6",
     ".macro m\n«m»\n.endm\nm": "limit of 100",
     "«.rept» 1 << 40\n.endr": "limit of 500,000 lines",
-    ".macro m a\n«m \\a\\a\\a\\a»\n.endm\nm x": "limit of 500,000 lines",
+    ".macro m a\n«m \\a\\a\\a\\a»\n.endm\nm x": "limit of 65,536 characters",
     ".zero «1 << 40»": "limit of 256 MiB",
     f".byte {'(' * 101}«(»1": "limit of 100",
 }

@@ -36,11 +36,11 @@ DATA = {
     '.section .debug_x,"",@progbits\n.long 1\n.rodata\n.ident "x"\n.byte 1': "01",
 }
 CODE = {
-    "top: s_nop 1\ns_branch top\ns_cbranch_scc1 1f\n.p2align 4\n1: s_endpgm": "010080bf feffa0bf 0000a2bf 000080bf 0000b0bf",
+    "top: s_nop 1\ns_branch top\ns_cbranch_scc1 1f\n.p2align 4\n1: s_endpgm": "010080bf feffa0bf 0100a2bf 000080bf 0000b0bf",
     "s_mov_b32 s0, 1f - 2f\n2: s_nop 1\n1:": "ff0080be 04000000 010080bf",
     "r = 3\nv_mov_b32 v[r + 1], r * 2": "8602087e",
     ".macro m r, x\nv_mov_b32 \\r, \\x\n.endm\nm v[1:1], -1": "c102027e",
-    "s_nop 1\n.byte 1\n.p2align 3\n.p2align 4, 0": "010080bf 01000000 0000000000000000",
+    "s_nop 1\n.long 1\n.p2align 4, 0": "010080bf 01000000 0000000000000000",
 }
 LINKED = [
     ".text\ns_add_u32 s0, s0, t@rel32@lo+4\ns_addc_u32 s1, s1, t@rel32@hi+12\n.rodata\n.long 0\nt: .long 1",

@@ -8,6 +8,7 @@ from pathlib import Path
 from shutil import which
 
 import amd_kernels
+import numpy as np
 import pytest
 from amd_builds import clang_assemble, compiled, kept
 from amd_texts import EXAMPLES, built, essence, origins
@@ -35,8 +36,33 @@ def test_compilers_assembly_gives_their_bytes(chip, wave_size):
         pairs = files(chip, wave_size)
     for path, theirs in pairs.items():
         text = origins(theirs) + path.read_text()
-        assert essence(built(text)) == essence(theirs), path
+        ours, wanted = essence(built(text)), essence(theirs)
+        if path.stem != "kernels":
+            assert_same_code(ours.pop(".text")[1], wanted.pop(".text")[1])
+        assert ours == wanted, path
         assert built(re.sub(r"(?m)^[ \t]+", "", text)).metadata == theirs.metadata
+
+
+def assert_same_code(ours, tritons):
+    """Triton's LLVM, later than 22, puts the constant 0 (0x80) in a VOP3's unused source fields."""
+    ours, tritons = np.frombuffer(ours, "u4"), np.frombuffer(tritons, "u4")
+    follows_vop3 = np.roll(ours, 1) >> 26 == 0b110101
+    for shift in (0, 9, 18):
+        is_unused = follows_vop3 & (ours >> shift & 511 == 0) & (tritons >> shift & 511 == 0x80)
+        tritons = np.where(is_unused, tritons ^ 0x80 << shift, tritons)
+    np.testing.assert_array_equal(ours, tritons)
+
+
+@pytest.mark.parametrize("chip", ["gfx1201", "gfx1100"])
+def test_tritons_assembly_gives_clangs_bytes(chip, tmp_path):
+    paths = [path for path in files(chip, 32) if path.stem != "kernels"]
+    # LLVM 22 knows neither Triton's target id nor instprefsize, nor one VOPD pair of this softmax.
+    for path in (path for path in paths if (path.stem, chip) != ("softmax", "gfx1201")):
+        text = re.sub(r"amdgpu[\d.]+-amd-amdhsa-unknown", "amdgcn-amd-amdhsa-", path.read_text())
+        (source := tmp_path / "k.s").write_text(text := re.sub(r"instprefsize\(.*?\)", "1", text))
+        flags = "-Xclangas", "-target-feature", "-Xclangas", "+real-true16"
+        theirs = CodeObject(clang_assemble(source, tmp_path / "k.hsaco", chip, *flags).read_bytes())
+        assert essence(built(origins(theirs) + text)) == essence(theirs), path
 
 
 @pytest.mark.parametrize(("chip", "wave_size"), TARGETS)

@@ -24,16 +24,24 @@ def indented(lines: list[Span]) -> str:
     texts = [text_of(line) for line in lines]
     margins = [_margin(line) for line in lines]
     least = min(margins, key=len, default="")
-    is_lost = any(
-        "\t" in margin[len(least) :]
-        or (len(margin) == len(least) and text.partition(":")[0] in _LEVELS)
-        for margin, text in zip(margins, texts, strict=True)
-    )
-    if is_lost:
+    if any("\t" in margin[len(least) :] for margin in margins) or _is_flat(margins, texts):
         return "\n".join(_nested(texts))
     return "\n".join(
         " " * (len(margin) - len(least)) + text for margin, text in zip(margins, texts, strict=True)
     )
+
+
+def _is_flat(margins: list[str], texts: list[str]) -> bool:
+    """Whether a key inside a kernel stands no deeper than the dash that opens the first one."""
+    dash = None
+    for margin, text in zip(margins, texts, strict=True):
+        if not text.startswith(("-", ".")):
+            dash = -1 if text.startswith("amdhsa.kernels") else None
+        elif dash == -1:
+            dash = len(margin)
+        elif dash is not None and len(margin) <= dash and text.partition(":")[0] in _LEVELS:
+            return True
+    return False
 
 
 def _margin(line: Span) -> str:

@@ -30,6 +30,7 @@ from treadle.support.source import Span
 
 MAX_DEPTH = 100
 MAX_LINES = 500_000
+MAX_LINE_LENGTH = 65_536
 _LINE_LENGTH = 100  # A longer line counts as several.
 
 _WORD = re.compile(rf"(?:(?:{NAME}|\d+)\s*:\s*)*([^\s,(]*)\s*")
@@ -38,7 +39,7 @@ _REFERENCE = re.compile(r"\\(\(\)|[@+]|[\w$]+)")
 _KEYWORD = re.compile(r"([\w.$]+)\s*=(?!=)\s*(.*)")
 # A blank parts two arguments, unless an operator stands next to it.
 _OPERATOR = r"[-+~*/%=|^&!<>]"
-_ARGUMENT_PIECE = re.compile(rf"{STRING}|\s*,\s*|\s*{_OPERATOR}+\s*|\s+|.")
+_ARGUMENT_PIECE = re.compile(rf"{STRING}|\s*,\s*|\s*{_OPERATOR}+\s*|\s+|\w+|.")
 _SIGNS: dict[str, Callable[[int], bool]] = {
     ".if": lambda n: n != 0,
     ".ifne": lambda n: n != 0,
@@ -160,17 +161,22 @@ class Reader:
         self, body: list[Span], values: Mapping[str, str], call: Span
     ) -> Iterator[Span]:
         def value(match: re.Match[str]) -> str:
+            nonlocal length
             text = "" if match[1] == "()" else values.get(match[1], match[0])
-            self._spend(len(text) // _LINE_LENGTH, call)
+            length += len(text)
+            if length > MAX_LINE_LENGTH:
+                message = f"this expands past the limit of {MAX_LINE_LENGTH:,} characters a line"
+                raise limit_error(message, call)
             return text
 
         for line in body:
-            text = text_of(line)
-            self._spend(len(text) // _LINE_LENGTH, call)
-            if "\\" not in text:
+            text, length = text_of(line), line.end - line.start
+            if "\\" in text:
+                text = _REFERENCE.sub(value, text).strip()
+                line = Span(Expanded(text, line), 0, len(text))
+            self._spend(length // _LINE_LENGTH, call)
+            if text:
                 yield line
-            elif text := _REFERENCE.sub(value, text).strip():
-                yield Span(Expanded(text, line), 0, len(text))
 
     def _define(self, line: Span, rest: Span) -> None:
         text, at = rest.source.text, rest.start

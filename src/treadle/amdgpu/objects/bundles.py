@@ -93,7 +93,7 @@ def _unpack(data: bytes, path: str) -> tuple[bytes, int]:
         if method == _ZLIB:
             stream = zlib.decompressobj()
             plain = stream.decompress(data[start:end], size + 1)
-            end -= len(stream.unused_data)
+            plain, end = plain if stream.eof else b"", end - len(stream.unused_data)
         else:
             decompressor = zstandard.ZstdDecompressor(max_window_size=1 << 31)
             plain = decompressor.stream_reader(data[start:end]).read(size)
