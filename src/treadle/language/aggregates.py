@@ -81,7 +81,7 @@ class _arg_reduce:
     def max(
         value: Tensor, axis: int, acc_dtype: DType | None = None, *, identity: Tensor = None
     ) -> Values:
-        """The greatest element and its position from 0. NaN is greatest; ties go to the first."""
+        """The greatest element, or NaN if there is one, and its first position from 0."""
 
 
 arg_reduce = _arg_reduce()
@@ -105,7 +105,7 @@ def scan(
     reverse: bool = False,
     acc_dtype: DType | None = None,
 ) -> Values:
-    """Every prefix along an axis, by an associative `combine(earlier, later, *combine_operands)`."""
+    """Each prefix on an axis, by an associative `combine(earlier, later, *combine_operands)`."""
 
 
 @intrinsic

@@ -18,7 +18,7 @@ class Annotation(NamedTuple):
 
 
 class Constraints(NamedTuple):
-    strides: Sequence[int | None] | None
+    strides: Sequence[int | str | None] | None
     alias: str | None
     noalias: bool
 
@@ -52,11 +52,14 @@ class Enum(enum.Enum):
 
 
 def constraints(
-    *, strides: Sequence[int | None] | None = None, alias: str | None = None, noalias: bool = False
+    *,
+    strides: Sequence[int | str | None] | None = None,
+    alias: str | None = None,
+    noalias: bool = False,
 ) -> Constraints:
     """The third item of a view's annotation.
 
-    `strides` demands strides, in elements, with None for any. `noalias` demands that no other
-    argument overlaps this one. `alias` names views that share memory, which any views may.
+    `strides` demands strides, in elements, with None or a name for any. `noalias` demands that no
+    other argument overlaps this one. `alias` names views that share memory, which any views may.
     """
     return Constraints(strides, alias, noalias)

@@ -73,7 +73,7 @@ _ALL_ORDERS = ("relaxed", "acquire", "release", "acq_rel")
 def _resolve(b: Builder, source: Typed | Memory, index: Any) -> tuple[tuple[Term, ...], Shape]:
     """The terms of `source[index]`, and the shape that it reads or writes.
 
-    Index tensors broadcast together, and their axes stand where the first of them does.
+    Index tensors broadcast together, and their axes stand where they do.
     """
     items = list(as_tuple(index))
     dots = [at for at, item in enumerate(items) if item is ...]
@@ -102,6 +102,8 @@ def _resolve(b: Builder, source: Typed | Memory, index: Any) -> tuple[tuple[Term
             if shape_of(part) and end is None:
                 shape += joint
                 end = len(shape)
+            elif shape_of(part) and end != len(shape):
+                raise mistake(SHAPE, "index tensors cannot have a slice or a domain between them")
     for at, term in enumerate(terms):
         if isinstance(term, Value) and shape_of(term):
             terms[at] = _term(b, broadcast(b, term, tuple(shape), end))
@@ -109,15 +111,17 @@ def _resolve(b: Builder, source: Typed | Memory, index: Any) -> tuple[tuple[Term
 
 
 def _part(b: Builder, item: Any, extent: Extent) -> Domain | Value:
-    for bound in (item.start, item.stop) if isinstance(item, slice) else (item,):
-        if type(bound) is int and bound < 0:
-            message = f"an index cannot be negative, got {bound}; subtract from the extent instead"
-            raise mistake(ARGUMENT, message)
+    def placed(at: Any, default: Any = None) -> Any:
+        if type(at) is int and at < 0:  # Only a literal counts from the end.
+            return Typed(b.add(extent, at), dtypes.index)
+        return default if at is None else at
+
     if isinstance(item, slice):
-        defaults = 0, Typed(b.index(extent), dtypes.index), 1
-        given = zip((item.start, item.stop, item.step), defaults, strict=True)
-        return domain(b, *(default if bound is None else bound for bound, default in given))
-    return item if isinstance(item, Domain) else integers(b, item, dtypes.index, "an index").value
+        start, stop = placed(item.start, 0), placed(item.stop, Typed(b.index(extent), dtypes.index))
+        return domain(b, start, stop, 1 if item.step is None else item.step)
+    if isinstance(item, Domain):
+        return item
+    return integers(b, placed(item), dtypes.index, "an index").value
 
 
 def _term(b: Builder, tensor: Value) -> Term:
@@ -215,7 +219,7 @@ def _atomic(
         message = f"I.atomic.{name} wants one of the orders {', '.join(orders)}"
         raise mistake(ARGUMENT, f"{message}, got {describe(order)}")
     if name == "load" and isinstance(target, Memory) and not target.writable:
-        return load(b, target, index)  # Nothing can be writing to it.
+        return load(b, target, index)  # KIR counts every atomic as a write.
     fields = _written(b, target, index, value)
     families = dict(zip(("float", "signed", "unsigned"), _ATOMICS[name], strict=True))
     kind = families.get(target.dtype.family)
@@ -272,7 +276,7 @@ def _members(b: Builder, region: Any) -> Typed:
     mapping = domain_argument(region, "I.members").mapping
     if mapping is None:
         return indices(b, region)
-    return integers(b, load(b, mapping, region), dtypes.index, "I.members")
+    return load(b, mapping, region)
 
 
 INTRINSICS: dict[str, Callable[..., Any]] = {

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial, reduce
-from math import isfinite
 from typing import Any
 
 from treadle.intent.frontend import special
 from treadle.intent.frontend.builder import Builder
 from treadle.intent.frontend.mistakes import ARGUMENT, TYPE, mistake
-from treadle.intent.frontend.tensors import alike, exactly, pointwise, typed
+from treadle.intent.frontend.tensors import alike, exactly, limits, pointwise, typed
 from treadle.intent.frontend.values import (
     ELEMENTS,
     Typed,
@@ -22,6 +21,7 @@ from treadle.intent.frontend.values import (
     known,
     static,
 )
+from treadle.intent.kir.ops import MAP
 from treadle.ir.core import Value
 from treadle.language import dtypes
 from treadle.language.dtypes import DType
@@ -192,8 +192,9 @@ def cast(b: Builder, value: Any, dtype: Any) -> Typed:
         if target.family == "bool":
             number = number != 0
         elif isinstance(number, float):
-            if target.family != "float" and not isfinite(number):
-                raise mistake(TYPE, f"{number} cannot become an integer")
+            least, greatest = limits(target)
+            if target.family != "float" and not least - 1 < number < greatest + 1:
+                raise mistake(TYPE, f"{number} is outside the range of {target}")
         elif target.family == "float" and abs(number) > 2**53:  # A Python float would round first.
             return _converted(b, typed(b, value, dtypes.u64 if number > 0 else None), target)
         return Typed(b.constant(number, ELEMENTS[target]), target)
@@ -201,7 +202,21 @@ def cast(b: Builder, value: Any, dtype: Any) -> Typed:
 
 
 def _converted(b: Builder, x: Typed, target: DType) -> Typed:
+    if x.dtype is dtypes.f64 and target.family == "float" and (choice := _choice(x.value)):
+        # A selection between two literals is f64, which its author seldom wants to pay for.
+        options = [b.constant(number, ELEMENTS[target]) for number in choice[1]]
+        return Typed(pointwise(b, b.select, choice[0], *options), target)
     return Typed(pointwise(b, partial(_convert, b, x.dtype, target), x.value), target)
+
+
+def _choice(value: Value) -> tuple[Value, list[float]] | None:
+    """The condition and the numbers of a map that only selects between two constants."""
+    op = value.op
+    if op is None or op.kind is not MAP or op.regions[0].entry.ops[0].name != "scf.select":
+        return None
+    select, *rest = op.regions[0].entry.ops
+    numbers = [known(operand) for operand in select.operands[1:]]
+    return (op.operands[0], numbers) if len(rest) == 1 and None not in numbers else None
 
 
 def _convert(b: Builder, source: DType, target: DType, x: Value) -> Value:

@@ -177,7 +177,7 @@ class Builder:
         result = I1 if function in ("cmpi", "cmpf") else to or source
         if source.family == "float" or result.family == "float":
             if function in ("addf", "subf", "mulf"):
-                attrs.setdefault("flags", ("contract",))
+                attrs = {"flags": ("contract",)}
             return self.pure(f"scalar.{function}", result, values, **attrs)
         numbers = [known(value) for value in values]
         if None not in numbers:

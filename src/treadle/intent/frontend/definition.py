@@ -177,7 +177,7 @@ def _constexpr(name: str, kind: type, value: Any) -> Any:
     else:
         value = plain(value)
         if type(value) is kind or (kind is float and type(value) is int):
-            return kind(value)
+            return value * 1.0 if kind is float else value
     raise mistake(SIGNATURE, f"the constexpr '{name}' wants {wanted}, got {value!r}")
 
 
@@ -210,6 +210,8 @@ def _parameter(name: str, annotation: Any) -> Parameter:
             wanted = "a name or an integer of at least 0"
             raise mistake(SIGNATURE, f"an extent of '{name}' wants {wanted}, got {extent!r}")
     strides = plain(limits.strides)
+    if isinstance(strides, tuple):  # A named stride binds nothing.
+        strides = tuple(None if isinstance(stride, str) else stride for stride in strides)
     if strides is not None and not (
         isinstance(strides, tuple)
         and len(strides) == len(shape)

@@ -115,7 +115,8 @@ class Expressions:
                 notes = [("because of this", item.span)] if item.span else []
                 raise SourceError(NAME, f"'{name}' {item.reason}", None, notes)
             return item
-        if name in self.function.function.__code__.co_varnames:
+        code = self.function.function.__code__
+        if name in code.co_varnames or name in code.co_cellvars:
             raise mistake(NAME, f"'{name}' is used before it is set")
         for names in self._surroundings:
             if name in names:

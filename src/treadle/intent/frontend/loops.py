@@ -76,11 +76,11 @@ class Carried:
         if changed:
             ops = [inner for op in self.b.scope.block.ops for inner in op.walk()]
             used = {*self.nexts, *(value for op in ops for value in op.uses())}
-            for name, error in changed.items():
+            for name, fault in changed.items():
                 if any(x.value in used for x in leaves(self._entered[name])):
-                    raise error
+                    raise fault
                 reason = f"is {describe(self.models[name])} before the loop, and not so within it"
-                self.lost[name] = Unset(reason, error.span)
+                self.lost[name] = Unset(reason, fault.span)
 
     def add(self, name: str, item: Any) -> None:
         """Also carries out something that only the last trip sets. It starts as zero."""

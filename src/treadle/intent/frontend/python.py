@@ -116,6 +116,8 @@ def call(b: Builder, callee: Any, items: tuple[Any, ...], named: dict[str, Any])
         several = first if len(items) == 1 and type(first) is tuple else items
         if callee is abs and len(items) == 1:
             return arithmetic.unary(b, first, "I.abs")
+        if callee is sum and several is first:
+            return reduce(lambda x, y: operate(b, ast.Add(), x, y), several)
         if callee in (min, max) and len(several) > 1:
             symbol = "I.minimum" if callee is min else "I.maximum"
             return reduce(lambda x, y: arithmetic.binary(b, x, y, symbol), several)

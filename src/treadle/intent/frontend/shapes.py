@@ -71,7 +71,10 @@ def domain(b: Builder, start: Any, stop: Any, step: Any = 1) -> Domain:
         raise mistake(ARGUMENT, message.format(known(stride)) + "; count up, and subtract")
     b.check(b.at_most(b.index(1), stride), STEP, message, stride)
     length = b.index(b.extent(b.sub(last, first)))
-    count = b.apply("floordivsi", b.add(length, b.sub(stride, 1)), stride)
+    if b.moderate(length) and known(stride) and b.moderate(stride):
+        count = b.apply("floordivsi", b.add(length, b.sub(stride, 1)), stride)
+    else:  # The same, in a form that cannot overflow.
+        count = b.add(b.apply("floordivsi", b.sub(length, 1), stride), 1)
     return Domain(first, last, stride, b.extent(count))
 
 

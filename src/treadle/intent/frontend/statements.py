@@ -7,7 +7,7 @@ spelled. Whatever follows a statement that may have set `_SKIP` is built under a
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -26,6 +26,7 @@ from treadle.intent.frontend.mistakes import (
     TYPE,
     mistake,
     note,
+    place,
 )
 from treadle.intent.frontend.tensors import typed
 from treadle.intent.frontend.values import (
@@ -60,7 +61,7 @@ class Frame(Expressions):
     ) -> None:
         super().__init__(b, function, names | _RUNNING)
         self.depth = depth
-        self._loops: list[Carried | None] = []  # None for a parallel loop.
+        self._loops: list[Container[str] | None] = []  # What each carries; None if it is parallel.
         self._assignments: dict[str, ast.expr] = {}
 
     def run(self) -> Any:
@@ -198,7 +199,11 @@ class Frame(Expressions):
 
     def _test(self, node: ast.expr) -> bool | Value:
         item = self.visit(node)
-        test = self.condition(item)
+        try:
+            test = self.condition(item)
+        except SourceError as error:
+            place(error, self.function.span(node))
+            raise
         if isinstance(test, Value) and shape_of(test):
             hint = "use I.select, or I.reduce.any or I.reduce.all"
             message = f"this condition wants a scalar, got {describe(item)}; {hint}"
@@ -229,7 +234,7 @@ class Frame(Expressions):
     def _merge(self, join: Join, name: str, ends: Sequence[dict[str, Any]]) -> Any:
         missing = Unset("is set on only some of the paths to here", self.b.span)
         items = [end.get(name, missing) for end in ends]
-        carried = any(loop and name in loop.names for loop in self._loops)
+        carried = any(loop and name in loop for loop in self._loops)
         try:
             for at, (item, end) in enumerate(zip(items, ends, strict=True)):
                 if name == _RESULT:
@@ -295,7 +300,7 @@ class Frame(Expressions):
         return outcome if isinstance(outcome, bool) else None
 
     @contextmanager
-    def _looping(self, carried: Carried | None) -> Iterator[None]:
+    def _looping(self, carried: Container[str] | None) -> Iterator[None]:
         self._loops.append(carried)
         yield
         self._loops.pop()
@@ -339,7 +344,7 @@ class Frame(Expressions):
             self.assign(node.target, item)
             self._block(node.body)
 
-        with self._looping(Carried(self.b, {}, self._assigned(node))):
+        with self._looping(self._assigned(node)):
             for item in items:
                 self.names[_SKIP] = self.names[_STOP]
                 self._unless(_STOP, partial(trip, item))
@@ -347,7 +352,7 @@ class Frame(Expressions):
 
     def _trip(self, node: ast.For | ast.While, carried: Carried) -> bool:
         """Builds the body of an ordered loop. Says whether it may end the loop."""
-        with self._looping(carried):
+        with self._looping(carried.models):
             self._block(node.body)
         spans = {name: self.function.span(at) for name, at in self._assignments.items()}
         carried.finish(self.names, spans)

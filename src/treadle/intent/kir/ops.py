@@ -9,8 +9,8 @@ which ends in `scf.yield` (or `scf.condition`) and may use the values around it.
 
 An access has one of `terms` for each axis of its source, which gives that axis's coordinate at each
 position of the tensor that is read or written: a scalar `index`, an `index` tensor of that tensor's
-shape, or a `Range`. A coordinate outside its axis is an error, unless `valid` (a scalar, or a tensor
-of that shape) is false there.
+shape, or a `Range`. A coordinate outside its axis is an error, unless `valid` (a scalar, or a
+tensor of that shape) is false there.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ class Range(NamedTuple):
 
 
 class Parameter(NamedTuple):
-    """A parameter as its author declared it. `access` is `in`, `out`, `inout`, or None for a scalar.
+    """A parameter as it was declared. `access` is `in`, `out`, `inout`, or None for a scalar.
 
     `dtype` is the language's name, such as `u8`. A `shape` has numbers and the names of dimensions.
     `strides` has the element strides that the author demands, with None for any.
@@ -60,21 +60,22 @@ RESHAPE = OpKind("kir.reshape", ["source"], doc="The same elements in row-major 
 MAP = OpKind(
     "kir.map",
     ["inputs..."],
-    doc="Applies its region of scalar ops, which may use outer scalars, to each position of tensors "
-    "of one shape. It has one result for each scalar that the region yields.",
+    doc="Applies its region of scalar ops, which may use outer scalars, to each position of "
+    "tensors of one shape. It has one result for each scalar that the region yields.",
 )
 REDUCE = OpKind(
     "kir.reduce",
     ["inputs..."],
     doc="Combines tensors of one shape along `axes`, in any order. `identities` are scalars; the "
-    "region takes the left scalars, then the right ones. With no axis left the results are scalars. "
-    "`arg_max` marks the pairing of values of that family with their positions.",
+    "region takes the left scalars, then the right ones. With no axis left the results are "
+    "scalars. `arg_max` marks the pairing of values of that family with their positions.",
 )
 SCAN = OpKind(
     "kir.scan",
     ["inputs..."],
-    doc="Prefixes along `axis`, `inclusive` or not, in `reverse` or not; otherwise as `kir.reduce`, "
-    "but order is kept: the left scalars are those met first in the scan's direction.",
+    doc="Prefixes along `axis`, `inclusive` or not, in `reverse` or not; otherwise as "
+    "`kir.reduce`, but order is kept: the left scalars are those met first in the scan's "
+    "direction.",
 )
 CONTRACT = OpKind(
     "kir.contract",
@@ -107,7 +108,8 @@ LOAD = OpKind(
     "kir.load",
     ["source"],
     effect="read",
-    doc="A snapshot of a view's or a tensor's elements; `fill`, scalar or tensor, where not `valid`.",
+    doc="A snapshot of a view's or a tensor's elements; `fill`, scalar or tensor, where not "
+    "`valid`.",
 )
 STORE = OpKind(
     "kir.store", ["value", "target"], effect="write", doc="No two positions share an element."
@@ -116,8 +118,8 @@ SCATTER = OpKind(
     "kir.scatter",
     ["value", "target"],
     effect="write",
-    doc="Combines each value into its element, in any order, also across `kir.parallel` iterations. "
-    "The region takes the old scalar and the new one.",
+    doc="Combines each value into its element, in any order, also across `kir.parallel` "
+    "iterations. The region takes the old scalar and the new one.",
 )
 ATOMIC = OpKind(
     "kir.atomic",
@@ -129,7 +131,8 @@ CHECK = OpKind(
     "kir.check",
     ["condition", "details..."],
     effect="write",
-    doc="Fails with `code` and `message`, a template over `index` details, unless the condition holds.",
+    doc="Fails with `code` and `message`, a template over `index` details, unless the condition "
+    "holds.",
 )
 
 ROWS = [kind for kind in list(globals().values()) if isinstance(kind, OpKind)]
