@@ -37,6 +37,8 @@ lint: $(READY)
 bench: bytecode .venv/.bench
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.startup
+	$(BIN)/python -m benchmarks.assembler
+	$(BIN)/python -m benchmarks.amd_compile
 
 bench-upstream: bytecode .venv/.bench build/intentdsl/.ready
 	$(BIN)/python -m benchmarks --upstream
