@@ -494,7 +494,7 @@ def barriers():
     )
 
 
-def matrices(lanes):
+def matrices(lanes, family="gfx11"):
     """Each subgroup has the tile that starts at its first work-item's row of %m."""
     first = "%lane = kernel.subgroup.lane.id : index\n%row = index.sub %id, %lane : index\n"
     shape = "shape [%c16, %c16]"
@@ -507,6 +507,8 @@ def matrices(lanes):
     ]:
         factor = f"vector<16x{t}>"
         sums = f"vector<{256 // lanes * 32 // SCALARS[total].bits}x{total}>"
+        if family != "gfx11":
+            factor, sums = (f"vector<{256 // lanes}x{element}>" for element in (t, total))
         tagged = "".join(
             f"%{role} = vector.fragment<{role}> %{name} {shape} : ${name}\n"
             for role, name in (("lhs", "a"), ("rhs", "b"), ("init", "c"))

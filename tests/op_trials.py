@@ -1,4 +1,4 @@
-"""Runs many small cases as one kernel on `cpu` and `reference`, and says where the two differ."""
+"""Runs many small cases as one kernel on a device and `reference`, and says where the two differ."""
 
 import math
 import re
@@ -183,13 +183,13 @@ class Trial:
             ]
             self.checks.append((case, f"%{name}", start, scalar, array.shape[1], given))
 
-    def differences(self, folder):
+    def differences(self, folder, device="cpu", chip="gfx11-generic"):
         """A line for each result on which the devices disagree."""
         path = folder / "trial.loom"
-        path.write_text(self.source)
+        path.write_text(self.source.replace("gfx11-generic", chip))
         outcomes = [self.outputs.bytes() for _ in range(2)]
-        for device, out in zip(("reference", "cpu"), outcomes, strict=True):
-            treadle.load(path, device=device)["k"][()](self.inputs.bytes(), out)
+        for each, out in zip(("reference", device), outcomes, strict=True):
+            treadle.load(path, device=each)["k"][()](self.inputs.bytes(), out)
         found = []
         for case, name, start, scalar, length, given in self.checks:
             shape = (self.items, length)
@@ -201,7 +201,7 @@ class Trial:
                 found.append(
                     f"{case.text} {case.inputs} -> {case.results}: {name} differs in {wrong.sum()} "
                     f"places; work-item {item} has {operands}, reference {wanted[item].tolist()}, "
-                    f"cpu {got[item].tolist()}"
+                    f"{device} {got[item].tolist()}"
                 )
         return found
 

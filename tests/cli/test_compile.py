@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from commands import SCALE, run
 
+from treadle.amdgpu.objects import CodeObject
 from treadle.codegen.jit import Library
 
 SECOND = SCALE.partition("check.case")[0].replace('export("scale_f32") @scale', "@second")
@@ -45,6 +46,9 @@ def test_the_object_has_entries_that_c_can_call(name):
         ("--backend=llvmir-text", "@scale_f32_run("),
         ("--stage=asm --target=cpu:x86-64-v3", "%ymm"),
         ("--stage=asm --target=cpu:aarch64", ".4s"),
+        ("--stage=wave --target=amdgpu:gfx1201", "gpu.intrinsic"),
+        ("--stage=llvm --target=amdgpu:gfx1201", "amdgpu_kernel void @scale_f32("),
+        ("--stage=asm --target=amdgpu:gfx1201", "global_store_b32"),
     ],
 )
 def test_each_stage_is_text_without_checks_or_other_kernels(flags, text):
@@ -69,6 +73,7 @@ def test_a_manifest_and_a_report_describe_the_object():
     [
         ("--target=cuda:sm_90", "cuda:sm_90 is not supported yet"),
         ("--backend=vm", "vm is not supported yet"),
+        ("--target=amdgpu:gfx803", "the chip 'gfx803' is not supported"),
         ("--target=cpu:z80", "unknown target 'cpu:z80'"),
         ("--root=@absent", "@absent"),
         ("--root=tails", "not a kernel.def"),
@@ -80,3 +85,29 @@ def test_a_refusal_is_named_and_keeps_the_old_output(flags, message):
     outcome = run(f"loom-compile scale.loom -o k.o {flags}")
     assert (outcome.status, Path("k.o").read_text()) == (1, "old")
     assert message in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("command", "chip"),
+    [
+        ("treadle compile scale.loom --target=amdgpu:gfx1201", "gfx1201"),
+        ("loom-compile scale.loom --format=amdgpu-hsaco --target=amdgpu:gfx942 -o scale.hsaco", "gfx942"),
+        ("loom-compile scale.loom --backend=amdgpu-hal --target=gfx11-generic -o scale.hsaco", "gfx11-generic"),
+    ],
+)  # fmt: skip
+def test_an_amd_target_gives_a_code_object_with_its_manifest_and_report(command, chip):
+    flags = "--artifact-manifest=summary --compile-report=details --compile-report-output=report"
+    assert run(f"{command} {flags}") == (0, b"", "")
+    code_object = CodeObject(Path("scale.hsaco").read_bytes())
+    assert (code_object.chip.name, list(code_object.kernels)) == (chip, ["scale_f32", "second"])
+    first, _ = json.loads(Path("scale.hsaco.manifest.json").read_text())["functions"]
+    assert (first["target"], first["workgroup_size"]) == (f"amdgpu:{chip}", [64, 1, 1])
+    assert [(x["offset"], x["written"]) for x in first["parameters"]] == [(0, 0), (8, 0), (16, 1)]
+    entry, _ = json.loads(Path("report").read_text())["entries"]
+    assert entry["vgpr_count"] == code_object.kernels["scale_f32"].metadata[".vgpr_count"]
+
+
+def test_a_backend_must_suit_the_target():
+    for flags in "--backend=amdgpu-hal", "--format=cpu-elf --target=gfx1201":
+        outcome = run(f"loom-compile scale.loom -o k.o {flags}")
+        assert (outcome.status, "needs a --target such as" in outcome.err) == (2, True)

@@ -51,8 +51,7 @@ def widen(code: Lanes, type: Scalar) -> Lanes:
         return widen(code.resize(16, False) << 8, F16)
     if code.function.traits.half_conversions and code.known is None:
         if type is F16:
-            wide = code.cast("bitcast", "half").resize(32)
-            return wide if code.function.traits.gpu else _fence(wide)  # A GPU's FMA can widen.
+            return _fence(code.cast("bitcast", "half").resize(32))
         # Moved to f16's fields, an f8E4M3 is its own value over 256, denormals included.
         moved = (code.resize(16) << 7) & 0xBF80
         return widen((moved & 0x3F80).eq(0x3F80).select(moved | 0x7E00, moved), F16) * 256.0
@@ -93,8 +92,8 @@ def narrow(value: Lanes, type: Scalar) -> Lanes:
 
 
 def _fence(value: Lanes) -> Lanes:
-    """Keeps LLVM from moving the arithmetic beside a conversion into f16."""
-    return value.intrinsic("arithmetic.fence")
+    """Keeps LLVM from moving the arithmetic beside a conversion into f16, which a GPU has."""
+    return value if value.function.traits.gpu else value.intrinsic("arithmetic.fence")
 
 
 def _round_to_odd(value: Lanes) -> Lanes:

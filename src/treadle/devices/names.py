@@ -7,7 +7,6 @@ from typing import Any, Protocol
 
 from treadle.ir.core import Module
 from treadle.loom.kernel import Kernel
-from treadle.loom.types import Scalar
 from treadle.support.errors import Error
 
 HARDWARE, EMULATOR = "amdgpu:hardware", "amdgpu:emulator"
@@ -43,12 +42,14 @@ class Cpu:
 
     def describe(self) -> dict[str, Any]:
         from treadle.codegen.target import host_target
+        from treadle.cpu.runtime.workers import thread_count
 
         target = host_target()
         return {
             **identity(self.name, "llvm", target.architecture),
             "processor": target.cpu,
             "vector_bits": target.vector_bits,
+            "threads": thread_count(),
         }
 
     def compile(self, kernel: Kernel) -> Callable[..., None]:
@@ -69,16 +70,10 @@ class Reference:
         return identity(self.name, "interpreter", "reference")
 
     def compile(self, kernel: Kernel) -> Callable[..., None]:
-        from treadle.loom.arguments import Parameter, bind
-        from treadle.loom.effects import written_buffers
+        from treadle.loom.arguments import bind, parameters_of
         from treadle.loom.reference import run
 
-        split = len(kernel.host.args)
-        args = [*kernel.host.args, *kernel.body.args]
-        parameters = [
-            Parameter(str(arg.name), arg.type if isinstance(arg.type, Scalar) else None, written)
-            for arg, written in zip(args, [False] * split + written_buffers(kernel), strict=True)
-        ]
+        parameters, split = parameters_of(kernel), len(kernel.host.args)
 
         def launch(*values: Any) -> None:
             with bind(kernel.name, parameters, values) as bound:

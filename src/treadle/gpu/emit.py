@@ -65,6 +65,9 @@ class KernelEmitter(Emitter):
             for inner in op.walk()
         )
         parameters = [self._parameter(op, at, value) for at, value in enumerate(body.args)]
+        if op["acquires"]:
+            # Where no store of its own comes first, LLVM loads through a cache that fences miss.
+            self.lines.append('call void asm sideeffect "", "~{memory}"()')
         self.run(body, [self.values[value] for value in body.args])
         self.lines.append("unreachable")
         names = ", ".join(f"!{quoted(str(value.name).encode())}" for value in body.args)

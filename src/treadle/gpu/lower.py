@@ -56,9 +56,11 @@ def lower(kernel: Kernel, machine: Callable[..., ThreadLowering], aligned: bool 
     written = written_buffers(kernel)
     exclusive = promises.exclusive_buffers(kernel, written)
     fixed = [at for at, alone in enumerate(exclusive) if alone and not written[at]]
+    acquires = any(map(_acquires, kernel.op.walk()))
     function = b.function(
         kernel.export_name,
-        noalias=tuple(at for at, alone in enumerate(exclusive) if alone),
+        noalias=tuple(fixed if acquires else (at for at, alone in enumerate(exclusive) if alone)),
+        acquires=acquires,
         readonly=tuple(at for at, writes in enumerate(written) if not writes),
     )
     remove_dead_code(b.root.block)
@@ -70,6 +72,13 @@ def lower(kernel: Kernel, machine: Callable[..., ThreadLowering], aligned: bool 
     known = tuple(facts.low for facts in size) if all(f.constant for f in size) else None
     most = min(prod(max(facts.high, 1) for facts in size), MOST_ITEMS)
     return Entry(function, known, most, kernel.subgroup_size)
+
+
+def _acquires(op: Op) -> bool:
+    """Whether the op may let a thread see what one on another path has written."""
+    ordering = op.get("ordering") or op.get("success_ordering", "relaxed")
+    ordered = ordering not in ("relaxed", "release") and not op.name.startswith("kernel.barrier")
+    return ordered or "volatile" in op.get("flags", ())
 
 
 def _finish_reads(function: Op) -> None:
