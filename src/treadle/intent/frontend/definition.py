@@ -176,8 +176,10 @@ def _constexpr(name: str, kind: type, value: Any) -> Any:
         wanted += f" ({', '.join(kind.__members__)})"
     else:
         value = plain(value)
-        if type(value) is kind or (kind is float and type(value) is int):
-            return value * 1.0 if kind is float else value
+        if kind is float and type(value) is int:
+            return float(value)
+        if type(value) is kind:
+            return value
     raise mistake(SIGNATURE, f"the constexpr '{name}' wants {wanted}, got {value!r}")
 
 
