@@ -67,6 +67,7 @@ class Emitter(Function):
         self.status = Lanes(self, "%status", "ptr", 1)
         self.heap: Lanes | None = None
         self.reserves: dict[Op, Lanes] = {}
+        self.labels: dict[Block, str] = {}
         self.returned = "void"
 
     def define(self, frame: Frame) -> None:
@@ -81,8 +82,13 @@ class Emitter(Function):
             self.reserves[reserve] = self.alloca(16, 16)
             self.reserves[reserve].store(self.constant("i64", 2, 0))
         self.heap = frame.allocate(self, self.status, "%failed", self.values)
+        self.labels = {block: self.name() for block in op.regions[0].blocks[1:]}
         self.run(body, [self.values[argument] for argument in body.args])
-        self.lines.append("unreachable")
+        self.lines += ["unreachable"] * (not self.labels)
+        for block, label in self.labels.items():
+            self.start(label)
+            self.run(block)
+            self.lines += ["unreachable"] * (block.ops[-1].name == "func.return")
         if op["symbol"] in self.failing:
             self.start("%failed")
             self.leave("void" if self.returned == "void" else f"{self.returned} zeroinitializer")
@@ -305,6 +311,10 @@ HANDLERS: dict[str, Callable[..., Lanes | list[Lanes] | None]] = {
     "scf.if": _if,
     "scf.for": _for,
     "scf.while": _while,
+    "cfg.br": lambda emitter, op: emitter.jump(emitter.labels[op["dest"]]),
+    "cfg.cond_br": lambda emitter, op, condition: emitter.branch(
+        condition, emitter.labels[op["true_dest"]], emitter.labels[op["false_dest"]]
+    ),
     "func.call": _call,
     "func.return": _return,
     "buffer.alloca": lambda emitter, op, size: None,  # The frame has made it.

@@ -18,14 +18,16 @@ from treadle.cpu.runtime.layout import (
     C_CONTIGUOUS,
     ENTRIES,
     OUT_OF_MEMORY,
+    USER_DTYPE_SHIFT,
     WRITEABLE,
     Descriptor,
     Kind,
     Rule,
 )
 from treadle.cpu.runtime.workers import runtime
-from treadle.loom.arguments import Parameter, bind, integer_range
-from treadle.loom.types import I1, SCALARS
+from treadle.loom.arguments import Parameter, bind, integer_range, suits
+from treadle.loom.numbers import dtype_of
+from treadle.loom.types import I1, I8, SCALARS, Scalar
 from treadle.support.errors import Error, KernelError
 from treadle.support.source import Span
 
@@ -49,7 +51,10 @@ def load(
     require_runnable(target)
     entry = cached(f"program {key}", target, lambda: _compile(build(), target))
     name, described, extras, sites, code = marshal.loads(entry)
-    parameters = [Parameter(name, SCALARS.get(type), written) for name, type, written in described]
+    parameters = [
+        Parameter(name, SCALARS.get(type), written, tuple(SCALARS[each] for each in elements))
+        for name, type, written, elements in described
+    ]
     library = Library(code, ENTRIES)
 
     def convert(*values: Any) -> None:
@@ -61,6 +66,11 @@ def load(
     state = _descriptor(library, parameters, extras), convert, fail, library
     kernel: Callable[..., None] = new_builtin(runtime()["method"], state, None)
     return kernel
+
+
+def forget_cost(kernel: Any) -> None:
+    """Makes the next launch of what `load` gave count as a long one, which releases the GIL."""
+    kernel.__self__[0][Descriptor.COST] = 0
 
 
 def require_runnable(target: Target) -> None:
@@ -81,7 +91,10 @@ def raise_failure(
 def _compile(program: Program, target: Target) -> bytes:
     from treadle.cpu.runtime.entries import compile_program
 
-    parameters = [(name, type and type.name, written) for name, type, written in program.parameters]
+    parameters = [
+        (name, type and type.name, written, [each.name for each in elements])
+        for name, type, written, elements in program.parameters
+    ]
     sites = [tuple(site) for site in program.sites]
     code = compile_program(program, target)
     return marshal.dumps((program.name, parameters, program.extras, sites, code))
@@ -106,7 +119,12 @@ def _rule(parameter: Parameter) -> dict[Rule, int]:
     type = parameter.type
     if type is None:
         flags = C_CONTIGUOUS | WRITEABLE * parameter.written
-        return {Rule.KIND: Kind.ARRAY, Rule.TYPE: id(np.ndarray), Rule.FLAGS: flags}
+        return {
+            Rule.KIND: Kind.ARRAY,
+            Rule.TYPE: id(np.ndarray),
+            Rule.FLAGS: flags,
+            Rule.DTYPES: _dtype_bits(parameter.elements),
+        }
     if type.family == "float":
         return {Rule.KIND: Kind.FLOAT}
     least, greatest = (0, 1) if type is I1 else integer_range(type)
@@ -116,3 +134,13 @@ def _rule(parameter: Parameter) -> dict[Rule, int]:
         Rule.GREATEST: min(greatest, 2**63 - 1),
         Rule.UNUSED_BITS: 0 if type is I1 else 64 - type.bits,
     }
+
+
+def _dtype_bits(elements: tuple[Scalar, ...]) -> int:
+    """The dtypes that compiled code takes by itself. `bind` judges the others."""
+    if not elements or I8 in elements:
+        return -1
+    dtypes = [*map(np.dtype, "?bBhHiIlLqQefdFDV"), *map(dtype_of, elements)]
+    numbers = {dtype.num for dtype in dtypes if suits(dtype, elements)}
+    bits = [number if number < 32 else number - USER_DTYPE_SHIFT for number in numbers]
+    return sum(1 << bit for bit in bits if 0 <= bit < 63)

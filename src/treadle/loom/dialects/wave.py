@@ -5,7 +5,8 @@ with a positive step, `scf.while`, `scf.select`, `func.call`), lanewise ops, con
 `buffer.alloca` of a constant size, `buffer.fence`, and these ops. Its types are scalars, vectors
 of rank 1, and `buffer`, which there is a bare pointer. Nothing in it is checked: whoever builds it
 guards accesses and divisions with `wave.fail`. Offsets count bytes and need no alignment, and an
-`i1` in memory is a byte.
+`i1` in memory is a byte. A function's body may also be blocks without arguments, each after those
+whose values it uses, that `cfg.br` and `cfg.cond_br` join.
 """
 
 from treadle.ir.table import OpKind

@@ -1,0 +1,71 @@
+"""One kernel's translation: the shape of its waves, and the routines that its instructions share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+
+from treadle.amdgpu.emulator.layout import TEMPORARIES, VGPR, Fault, Wave
+from treadle.ir.core import Op, Type, Value
+from treadle.loom.build import Builder, Values
+from treadle.loom.types import I64
+
+Build = Callable[..., Values | None]
+
+
+class Refused(Exception):
+    """An instruction has no semantics here. The wave stops with this reason if it gets there."""
+
+
+class Unit:
+    """`chunk` is how many lanes fill a host vector, and `scratch` is each lane's bytes of it."""
+
+    def __init__(
+        self, generation: int, lanes: int, chunk: int, vgprs: int, scratch: int, regions: int
+    ) -> None:
+        self.generation = generation
+        self.lanes = lanes
+        self.chunk = chunk
+        self.vgprs = vgprs
+        self.scratch = scratch
+        self.regions = regions
+        self.stride = 4 * lanes
+        self.everyone = (1 << lanes) - 1
+        self.sites: dict[tuple[Fault, str], int] = {}
+        self.routines: dict[Hashable, Op] = {}
+
+    def vgpr(self, number: int) -> int:
+        """Where a vector register lies in a wave's state."""
+        return 4 * VGPR + (number + len(TEMPORARIES)) * self.stride
+
+    def call(
+        self, b: Builder, build: Build, form: Hashable, *arguments: Value | int
+    ) -> list[Value]:
+        """Calls the routine whose body is `build(unit, builder, form, *arguments)`."""
+        values = _words(b, arguments)
+        key = build, form, *(value.type for value in values)
+        if key not in self.routines:
+            inner = Builder([Value(value.type) for value in values])
+            results = build(self, inner, form, *inner.root.block.args) or ()
+            symbol = f"{build.__name__}.{len(self.routines)}"
+            self.routines[key] = inner.function(symbol, results, inline_policy="noinline")
+        routine = self.routines[key]
+        types: Sequence[Type] = routine["result_types"]
+        return b.emit("func.call", types, callee=routine["symbol"], operands=values).results
+
+    def fail(
+        self,
+        b: Builder,
+        state: Value,
+        fault: Fault,
+        pc: Value | int,
+        lane: Value | int = -1,
+        detail: Value | int = 0,
+        reason: str = "",
+    ) -> None:
+        site = self.sites.setdefault((fault, reason), len(self.sites))
+        who = [b.load(I64, state, field) for field in (Wave.GROUP, Wave.INDEX)]
+        b.emit("wave.fail", details=[*who, *_words(b, (pc, lane, detail))], site=site)
+
+
+def _words(b: Builder, items: Sequence[Value | int]) -> list[Value]:
+    return [item if isinstance(item, Value) else b.constant(item) for item in items]
