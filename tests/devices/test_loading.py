@@ -129,7 +129,7 @@ def test_wrong_use(library, use, message):
     [
         ({"device": "cuda"}, "'cuda' is not supported yet"),
         ({"device": "cuda"}, "'cuda' is not supported yet"),
-        ({"device": "gpu"}, "unknown device 'gpu'; the devices are cpu and reference"),
+        ({"device": "gpu"}, "unknown device 'gpu'; the devices are cpu, reference, amdgpu,"),
         ({"config": ["mark=1"]}, "config must map names to values"),
     ],
 )

@@ -33,7 +33,7 @@ def describe(
     return {
         "name": kernel.name,
         "wave_size": kernel.wave_size,
-        "code": {"address": kernel.entry, "size": len(kernel.code), **_code(chip, kernel)},
+        "code": {"address": kernel.entry, "size": len(kernel.code)},
         "descriptor": {
             "address": kernel.descriptor_address,
             "rsrc1": descriptor.rsrc1,
@@ -100,8 +100,8 @@ def _allocated_vgprs(chip: Chip, kernel: KernelCode) -> int:
     return aligned(kernel.descriptor["next_free_vgpr"], granule)
 
 
-def _code(chip: Chip, kernel: KernelCode) -> dict[str, Any]:
-    """Empty for a chip whose instructions Treadle cannot decode."""
+def census(chip: Chip, kernel: KernelCode) -> dict[str, Any]:
+    """What decoding the code shows. Empty for a chip whose instructions Treadle does not have."""
     if chip.family == "gfx9":
         return {}
     decoded = isa_for(chip.name, kernel.wave_size).decode_all(kernel.code)

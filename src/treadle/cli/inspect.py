@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from treadle.amdgpu.inspection import describe
+    from treadle.amdgpu.inspection import census, describe
 
     file, chosen = select(args)
     objects: list[dict[str, Any]] = [
@@ -40,10 +40,13 @@ def run(args: argparse.Namespace) -> int:
         }
         for at, code, names in chosen
     ]
+    is_brief = not args.json and sum(len(names) for _, _, names in chosen) > _MOST_IN_FULL
+    for (_, code, _), report in zip(chosen, objects, strict=True):
+        for kernel in [] if is_brief else report["kernels"]:
+            kernel["code"] |= census(code.chip, code.kernels[kernel["name"]])
     if args.json:
         print(json.dumps({"file": args.file, "chips": file.processors, "code_objects": objects}))
         return 0
-    is_brief = sum(len(names) for _, _, names in chosen) > _MOST_IN_FULL
     for (at, code, names), report in zip(chosen, objects, strict=True):
         which = f" --index={at}" * (len(file.members) > len(file.processors))
         count = f"{len(code.kernels)} kernel{'s' * (len(code.kernels) != 1)}"

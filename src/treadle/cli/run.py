@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import re
 from math import prod
-from typing import Any
 
 from treadle.cli.options import at_least
 from treadle.cli.tool import UsageError
@@ -43,7 +42,8 @@ def run(args: argparse.Namespace) -> int:
     from treadle.devices.machine_code import load_machine_code
     from treadle.devices.names import EMULATOR, HARDWARE
 
-    options = _emulator_options(args)
+    given = {"trace": args.trace, "lane": args.lane, "max_steps": args.max_steps}
+    options = {name: value for name, value in given.items() if value is not None}
     if options and args.device == HARDWARE:
         raise UsageError(f"--trace, --lane and --max-steps need --device={EMULATOR}")
     device = EMULATOR if options and args.device == "amdgpu" else args.device
@@ -53,17 +53,12 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(
             f"give --block; {args.kernel} allows up to {kernel.code.max_workgroup_size}"
         )
-    if "trace" in options:
+    if args.trace or args.lane is not None:
         _check_trace(args, block, kernel.code.wave_size)
     operands = parse_operands(args.arguments, args.file)
     kernel.launch(*operands.values, grid=args.grid, block=block, shared=args.shared)
     operands.save()
     return 0
-
-
-def _emulator_options(args: argparse.Namespace) -> dict[str, Any]:
-    options: dict[str, Any] = {}
-    return options
 
 
 def _check_trace(args: argparse.Namespace, block: tuple[int, ...], wave_size: int) -> None:

@@ -37,9 +37,13 @@ def test_pasting_changes_nothing(name, damage):
 
 
 def test_unknown_keys_are_kept_with_their_types():
-    extra = "mine:\n  b: [0x10, -2, 1.5, yes, '7', !str n, \"a;b\\n\"]\n  a: {}\namdhsa.kernels:"
+    extra = "mine:\n  b: [0x10, -2, 1.5, yes, '7', !str n, \"a;b\\n\"]\n  a: {}\n  c: x://y\namdhsa.kernels:"
     code = built(edited("amdhsa.kernels:", extra, UNKNOWN))
-    assert code.metadata["mine"] == {"a": {}, "b": [16, -2, 1.5, True, "7", "n", "a;b\n"]}
+    assert code.metadata["mine"] == {
+        "a": {},
+        "b": [16, -2, 1.5, True, "7", "n", "a;b\n"],
+        "c": "x://y",
+    }
     assert code.kernels["axpy"].metadata[".revision"] == "B0"
     assert built(disassemble(code)).data == code.data
 

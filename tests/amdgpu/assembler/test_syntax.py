@@ -46,6 +46,7 @@ LINKED = [
     ".text\ns_add_u32 s0, s0, t@rel32@lo+4\ns_addc_u32 s1, s1, t@rel32@hi+12\n.rodata\n.long 0\nt: .long 1",
     ".data\np: .quad q+4, p\n.globl r\n.hidden r\nr: .long q-.\n.rodata\nq: .long 1\n.size q, 4",
     ".comm big, 64, 16\n.weak w\n.type w,@object\n.data\nw: .byte 1",
+    ".local mine\n.comm mine, 4, 4\n.section .table,#alloc, #write\n.byte 1",
 ]
 
 

@@ -1,4 +1,3 @@
-
 import pytest
 from amd_bundles import bundle, compressed, library
 from amd_texts import AXPY, built, essence

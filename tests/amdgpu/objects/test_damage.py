@@ -8,7 +8,7 @@ from amd_texts import built, edited
 
 from treadle.amdgpu.disassembly import disassemble
 from treadle.amdgpu.files import CodeFile
-from treadle.amdgpu.inspection import describe
+from treadle.amdgpu.inspection import census, describe
 from treadle.amdgpu.objects.bundles import members
 from treadle.support.errors import Error
 
@@ -29,6 +29,7 @@ def is_refused(data):
             code.loaded_at(1 << 40)
             for kernel in code.kernels.values():
                 describe(code, kernel)
+                census(code.chip, kernel)
             disassemble(code).encode()
     except Error as error:
         assert "error: " in str(error) and str(error).isprintable()

@@ -34,6 +34,7 @@ _S_NOP = abi.S_NOP.to_bytes(4, "little")
 _MAX_ALIGNMENT = 16  # As a power of two.
 _WRITABLE = elf.SHF_ALLOC | elf.SHF_WRITE
 _SECTIONS = {".text": CODE, ".rodata": elf.SHF_ALLOC, ".data": _WRITABLE, ".bss": _WRITABLE}
+_FLAG_WORDS = {"#alloc": "a", "#write": "w", "#execinstr": "x"}  # As older LLVMs write flags.
 _WIDTHS = {
     1: ".byte",
     2: ".short .2byte .hword .value",
@@ -71,7 +72,7 @@ def _common(binding: int, program: Program, rest: Span) -> None:
     name, size, *alignment = operands(rest, 2, 3, "NAME, SIZE, ALIGNMENT")
     traits = program.traits_of(name_of(name))
     traits.type, traits.size = elf.STT_OBJECT, (program.number(size, 0, MAX_BYTES), size)
-    traits.binding = binding
+    traits.binding = binding if traits.binding is None else traits.binding
     _push_section(program, rest, ".bss")
     for operand in alignment:
         _align(False, 1, program, operand)
@@ -90,7 +91,8 @@ def _section(program: Program, rest: Span, name: str = "") -> None:
     flags = _SECTIONS.get(family, 0)
     is_zero = family == ".bss" or any("nobits" in text_of(detail) for detail in details[1:2])
     if details:
-        letters = text_of(details[0])
+        words = "".join(_FLAG_WORDS.get(text_of(detail), "") for detail in details)
+        letters = f'"{words}"' if words else text_of(details[0])
         if not re.fullmatch(r'"[awxMSGRoe?]*"', letters):
             raise syntax_error(f'found {shown(details[0])}, wanted flags such as "ax"', details[0])
         flags |= sum(flag for letter, flag in SECTION_FLAGS.items() if letter in letters)

@@ -77,6 +77,9 @@ class Kernel:
             values[name] = program.within(value, span, 0, most)
         self.values = values
         self._count_user_sgprs()
+        if values["private_segment_fixed_size"] and not values["enable_private_segment"]:
+            message = f"scratch memory is not set up; add {PREFIX}enable_private_segment 1"
+            raise contradiction(message, self.span("private_segment_fixed_size"))
         self.entry = self._find_entry(program)
         part, offset = self.place.part, self.place.offset
         part.data[offset : offset + descriptor.SIZE] = self._encoded(program)
@@ -116,7 +119,7 @@ class Kernel:
 
     def _export(self, program: Program) -> None:
         code, data = program.traits_of(self.name), program.traits_of(f"{self.name}.kd")
-        if code.binding == elf.STB_LOCAL or code.visibility == elf.STV_HIDDEN:
+        if not code.binding or code.visibility == elf.STV_HIDDEN:
             message = f"no loader would find {self.name}, which is local or hidden"
             raise contradiction(f"{message}; add .globl {self.name}", self.opening)
         data.binding, data.visibility = code.binding, code.visibility

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from treadle.support.errors import SourceError
+from treadle.support.errors import SourceError, Unsupported
 from treadle.support.source import Source, Span
 
 STRING = r'"(?:[^"\\\n]|\\.)*"'
@@ -14,8 +14,9 @@ NAME = rf"(?:[A-Za-z_.$][\w.$]*|{STRING})"
 # Text from a web page has no-break and zero-width spaces, which count as blanks too.
 _BLANKED = re.compile(
     rf"""(?=["';/#\xa0\u200b\ufeff])(?:({STRING}|'(?:[^'\\\n]|\\.)*')"""
-    r"|(?:;|//|(?<!\S)\#).*|/\*(?s:.*?)(?:\*/|\Z)|[\xa0\u200b\ufeff])"
+    r"|(?:;|(?<!\w:)//|(?<!\S)\#(?!alloc|write|execinstr)).*|/\*(?s:.*?)(?:\*/|\Z)|[\xa0\u200b\ufeff])"
 )
+_PREPROCESSOR = re.compile(r"#(define|include|if|ifdef|ifndef)\b")
 _LINE = re.compile(r"\S(?:.*\S)?")
 _PIECES = re.compile(rf"{STRING}|'(?:[^'\\]|\\.)'|[][(),]")
 _ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|[xX]([0-9a-fA-F]+)|(.))")
@@ -40,6 +41,9 @@ class Uncommented(Source):
         if text.startswith("/*") and not text.endswith("*/", 2):
             opening = Span(self.original, match.start(), match.start() + 2)
             raise syntax_error("this comment never ends; close it with */", opening)
+        if _PREPROCESSOR.match(text):
+            message = "the C preprocessor is not supported; use .set, .macro, .if and .include"
+            raise Unsupported(message, Span(self.original, *match.span()))
         return match[1] or " " * len(text)
 
 

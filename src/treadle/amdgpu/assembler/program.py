@@ -35,7 +35,7 @@ _NEXT_VGPR, _NEXT_SGPR = ".amdgcn.next_free_vgpr", ".amdgcn.next_free_sgpr"
 class Traits:
     """What directives have said of a symbol."""
 
-    binding: int = elf.STB_LOCAL
+    binding: int | None = None
     visibility: int = elf.STV_DEFAULT
     type: int = elf.STT_NOTYPE
     size: tuple[Value, Span] | None = None
@@ -204,7 +204,7 @@ class Program:
             if isinstance(place, Address):
                 traits = self.traits.get(name, Traits())
                 size = self.within(*traits.size, 0, MAX_BYTES) if traits.size else 0
-                kind = traits.type, traits.binding, traits.visibility
+                kind = traits.type, traits.binding or elf.STB_LOCAL, traits.visibility
                 symbols.append(elf.Symbol(name, numbers[place.part], place.position, size, *kind))
         return list(numbers), symbols
 
