@@ -36,7 +36,8 @@ def test_seeded_words(chip, wave_size):
 @pytest.mark.parametrize(("chip", "wave_size"), TARGETS)
 def test_edited_lines(chip, wave_size):
     isa, chance = isa_for(chip, wave_size), random.Random(4)
-    lines = [edited(isa.text(isa.decode(code)), chance) for code in seeded_code(isa, chance, 3)]
+    texts = [isa.text(isa.decode(code)) for code in seeded_code(isa, chance, 3)]
+    lines = [edited(text, chance) for text in texts for _ in range(1 if "_dpp" in text else 3)]
     lines += [re.sub(r"\.[lh]\b", "", line) for line in lines if ".l" in line]
     answers = zip(lines, llvm_code(isa, lines), llvm_code(isa, lines, true16=False), strict=True)
     same = refused = 0

@@ -13,6 +13,7 @@ GFX11 = isa_for("gfx1100")
 
 # Chip, wave size, the text that LLVM prints, and its bytes.
 CANONICAL = [
+    ("gfx1100", 32, "s_load_b32 s5, s[2:3], null", "410100f4000000f8"),
     (
         "gfx1201",
         32,
@@ -208,6 +209,7 @@ def test_what_is_not_supported_is_named():
     ("text", "kind", "offset", "expression"),
     [
         ("s_cbranch_scc1 .LBB0_1", "branch", 0, ".LBB0_1"),
+        ("s_branch clamp", "branch", 0, "clamp"),
         ("s_add_co_u32 s0, s0, table@rel32@lo+4", "literal", 4, "table@rel32@lo+4"),
         ("v_fma_f32 v0, |later|, v1, v2", "literal", 8, "later"),
     ],

@@ -289,8 +289,8 @@ def _constant(
     if value is not None and literal is None:
         wanted = "16 bits" if constants.KINDS[slot.constants].width == 16 else "a 32-bit literal"
         raise Refusal(RANGE, f"{value} does not fit in {wanted}", argument.start, argument.end)
-    if argument.lit and slot.style == "literal" and isinstance(value, int):
-        literal = value & constants.WORD
+    if slot.style == "literal" and isinstance(value, int):
+        literal = value & constants.WORD  # LLVM does not cut this one down to 16 bits.
     literals.append((literal, argument))
     return LITERAL if slot.style == "register" else 0
 

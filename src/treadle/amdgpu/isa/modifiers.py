@@ -63,6 +63,7 @@ class Refusal(Exception):
 def read(reader: Reader, table: Table, name: str, start: int) -> Given:
     """The modifier whose name, and colon if it has one, were just read."""
     value: int | str | list[int]
+    name = "offset" if name == "inst_offset" else name
     if name in DPP_MIRRORS:
         name, value = "dpp_ctrl", DPP_MIRRORS[name]
     elif name in BARE:

@@ -88,6 +88,8 @@ def _literal(row: Row, slot: Slot, bits: int, plain: bool) -> str:
 def _immediate(style: str, value: int, table: Table) -> str:
     if style in NOTATIONS:
         return NOTATIONS[style].show(value, table)
+    if style == "offset" and not value and table.generation == 11:
+        return "null"
     if style == "endpgm":
         return str(value or "")
     return str(value) if style == "decimal" or (style == "small" and value <= 64) else hex(value)

@@ -25,7 +25,9 @@ def violation(parts: list[Part], generation: int) -> Violation | None:
     if len(parts) == 2:
         # gfx12 gives the second of two moves a read port of its own.
         apart = generation == 12 and row.name == parts[1].row.name == "v_dual_mov_b32"
-        return _constant_bus(parts, 2) or (None if apart else _banks(parts[0], parts[1], generation))
+        return _constant_bus(parts, 2) or (
+            None if apart else _banks(parts[0], parts[1], generation)
+        )
     return _constant_bus(parts, _bus_limit(row))
 
 

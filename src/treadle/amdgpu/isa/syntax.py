@@ -57,12 +57,13 @@ def read_operands(reader: Reader, table: Table, slots: list[Slot]) -> Written:
     while reader.at < reader.end and not reader.sees("::"):
         argument = Argument(start := reader.at)
         index = len(arguments)
-        notation = NOTATIONS.get(slots[index].style) if index < len(slots) else None
+        style = slots[index].style if index < len(slots) else ""
+        notation = NOTATIONS.get(style)
         if found := reader.match(_REGISTER):
             _register(reader, found, argument)
         elif notation and (value := notation.read(reader, table)) is not None:
             argument.value = value
-        elif found := reader.match(_MODIFIER):
+        elif style != "branch" and (found := reader.match(_MODIFIER)):  # `clamp` may be a label.
             if found[2] != "off":
                 modifier = modifiers.read(reader, table, found[1] or found[2], start)
                 if given.setdefault(modifier.name, modifier) is not modifier:
@@ -95,7 +96,9 @@ def _marked(reader: Reader, argument: Argument) -> None:
             continue
         setattr(argument, mark, True)
     start = reader.at
-    if not argument.lit and (found := reader.match(_REGISTER)):
+    if found := reader.match(_REGISTER):
+        if argument.lit:
+            raise reader.error(OPERAND, "`lit` takes a number, not a register", start)
         _register(reader, found, argument)
     elif not argument.lit and reader.take("["):
         _register_list(reader, argument)
