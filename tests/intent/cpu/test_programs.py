@@ -163,3 +163,29 @@ def crossed(x: I.In[I.f32, ("N",)], y: I.Out[I.f32, ()]):
 def test_a_buffer_too_large_for_any_memory_is_an_error():
     with pytest.raises(treadle.Error, match="memory"):
         crossed.run(np.broadcast_to(np.float32(0), 2**32))
+
+
+@treadle.kernel
+def distances(a: I.In[I.f32, ("M", "K")], b: I.In[I.f32, ("N", "K")], y: I.Out[I.f32, ("M", "N")]):
+    apart = a[:, :][:, None, :] - b[:, :][None, :, :]
+    y[:, :] = I.reduce.sum(apart * apart, axis=2)
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 40, 5), (40, 3, 5), (37, 71, 19), (9, 17, 300)])
+def test_pairwise_distances_with_and_without_a_turned_copy(m, n, k):
+    a, b = whole(m, k), whole(n, k)
+    assert count(program_of(distances), cpu.REDUCE) == 2
+    np.testing.assert_array_equal(distances.run(a, b), ((a[:, None] - b) ** 2).sum(2))
+
+
+@treadle.kernel
+def pull(p: I.In[I.f32, ("N", 2)], y: I.Out[I.f32, ("N", 2)]):
+    for i in I.parallel(I.domain(0, p.shape[0])):
+        for axis in range(2):
+            y[i, axis] = I.reduce.sum(I.abs(p[:, 0] - p[i, 0]) * p[:, axis], axis=0)
+
+
+@pytest.mark.parametrize("n", [0, 3, 101])
+def test_points_stored_by_rows(n):
+    p = whole(n, 2)
+    np.testing.assert_array_equal(pull.run(p), abs(p[:, None, 0] - p[:, 0]) @ p)

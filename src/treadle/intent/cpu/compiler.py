@@ -15,6 +15,7 @@ from treadle.intent.cpu.streams import LARGE, add_streams
 from treadle.intent.cpu.tensors import Construction
 from treadle.intent.cpu.thin import add_dot_forms
 from treadle.intent.cpu.tile import Tiler
+from treadle.intent.cpu.turning import add_turned_forms
 from treadle.intent.cpu.vectorize import vectorize
 from treadle.intent.cpu.verifier import verify
 from treadle.intent.kir import ops as kir
@@ -39,6 +40,7 @@ def construct(kernel: Op, variant: Variant, target: Target, config: Mapping[str,
     fuse(body, views)
     remove_unread(body)
     vectorize(body, views)
+    add_turned_forms(body, views)
     Tiler(program, views, config).block(body, None)
     add_dot_forms(body, views)
     add_streams(program, views, config.get("large", LARGE))

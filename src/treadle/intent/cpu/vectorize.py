@@ -25,6 +25,10 @@ def most(extent: Value) -> int | None:
     return min((n for n in map(most, extent.op.operands) if n is not None), default=None)
 
 
+def is_short(extent: Value) -> bool:
+    return (most(extent) or _SHORT) < _SHORT
+
+
 def adjacency(touch: Touch, block: Block, axis: Value, views: Views) -> int:
     """1 if a step along an axis moves an access by one element, 0 if not at all, else -1."""
     indices, unit = touch.op["indices"], views.unit(touch.view)
@@ -60,7 +64,7 @@ def vectorize(block: Block, views: Views) -> None:
 
 def _choose(op: Op, views: Views) -> None:
     def score(axis: int) -> float:
-        total = -100.0 if (most(op["extents"][axis]) or _SHORT) < _SHORT else 0.0
+        total = -100.0 if is_short(op["extents"][axis]) else 0.0
         for block in cpu.indexed(op):
             rare = op.kind is cpu.REDUCE and block is cpu.finish_of(op)
             for touch in touches_in(block, op):
