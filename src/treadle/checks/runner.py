@@ -189,7 +189,7 @@ class _Sample:
         if op.name == "kernel.dispatch":
             leading = [*self._values(op["workgroup_counts"]), 1, 1, 1][:3]
         entry = self.runner.entry(op, tuple(self._values(op.get("workgroup_size", ()))))
-        return Launch(op, entry, leading + self._values(op["arguments"]))
+        return Launch(op, entry, leading + self._arguments(op["arguments"]))
 
     def write(self, op: Op) -> None:
         path = os.path.join(self.runner.outputs, op["path"])
@@ -247,6 +247,15 @@ class _Sample:
 
     def _values(self, items: Iterable[Value | int]) -> list[Any]:
         return [self.values[item] if isinstance(item, Value) else item for item in items]
+
+    def _arguments(self, items: Iterable[Value]) -> list[Any]:
+        """A tensor goes as its bytes, which the kernel may view as any type."""
+        return [
+            tensors.bytes_of(self.values[item])
+            if getattr(item.type, "form", None) == "tensor"
+            else self.values[item]
+            for item in items
+        ]
 
     def _tensor(self, value: Value) -> Tensor:
         element = element_of(value.type)

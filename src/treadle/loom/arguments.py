@@ -7,15 +7,17 @@ import reprlib
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from treadle.loom.effects import written_buffers
+from treadle.loom.effects import viewed_elements, written_buffers
 from treadle.loom.kernel import Kernel
-from treadle.loom.types import BUFFER, I1, OFFSET, Scalar
+from treadle.loom.numbers import dtype_of
+from treadle.loom.types import BUFFER, I1, I8, OFFSET, Scalar
 from treadle.support.errors import Error, Unsupported
 
 # DLPack's type codes, by NumPy's kind and for the floats that only ml_dtypes has.
@@ -31,22 +33,27 @@ _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
 
 
 class Parameter(NamedTuple):
-    """One argument of a call. `type` is None for an array; `written` says it may change."""
+    """One argument of a call. `type` is None for an array; `written` says it may change.
+
+    `elements` are the types through which the kernel views an array.
+    """
 
     name: str
     type: Scalar | None
     written: bool = False
+    elements: tuple[Scalar, ...] = ()
 
 
 def parameters_of(kernel: Kernel) -> list[Parameter]:
     """The workload, then the launch arguments."""
     written = [False] * len(kernel.host.args) + written_buffers(kernel)
+    elements = [()] * len(kernel.host.args) + viewed_elements(kernel)
     found = []
     for at, value in enumerate([*kernel.host.args, *kernel.body.args]):
         if value.type != BUFFER and not isinstance(value.type, Scalar):
             raise Unsupported(f"a kernel argument of type {value.type}", kernel.op.span)
         type = None if value.type == BUFFER else value.type
-        found.append(Parameter(value.name or str(at), type, written[at]))
+        found.append(Parameter(value.name or str(at), type, written[at], elements[at]))
     return found
 
 
@@ -71,6 +78,8 @@ def bind(
             bound.append(scalar(parameter.name, parameter.type, value))
             continue
         given = array(parameter.name, value, parameter.written)
+        if not suits(given.dtype, parameter.elements):
+            raise _wrong_dtype(kernel, parameter, given.dtype)
         # Equal views share one copy, so that the kernel still sees them as one buffer.
         view = (
             len(bound)
@@ -97,6 +106,30 @@ def bind(
         for view, (_, given) in written.items():
             if buffers[view] is not given:
                 given[...] = buffers[view]
+
+
+@lru_cache(maxsize=256)
+def suits(dtype: np.dtype[Any], elements: tuple[Scalar, ...]) -> bool:
+    """Whether views of these element types read an array as what it is, or it is raw bits."""
+    if not elements or I8 in elements:
+        return True
+    if dtype.kind == "u":
+        return dtype.itemsize in (1, *(element.bytes for element in elements))
+    if dtype.kind == "c":
+        dtype = np.finfo(dtype).dtype
+    if dtype.type in (np.void, np.record, np.bytes_):
+        return True
+    wanted = [dtype_of(element).name for element in elements]
+    return dtype.name in wanted or (dtype.name == "int8" and I1 in elements)
+
+
+def _wrong_dtype(kernel: str, parameter: Parameter, dtype: np.dtype[Any]) -> Error:
+    types = " and ".join(map(str, parameter.elements))
+    wanted = " or ".join(dict.fromkeys(dtype_of(element).name for element in parameter.elements))
+    return Error(
+        f"error: argument '{parameter.name}' has dtype {dtype.name}, but {kernel} views it as "
+        f"{types}, so it must be {wanted}; to pass its raw bytes, view it as uint8"
+    )
 
 
 def integer_range(type: Scalar) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Which of a kernel's buffers it may write."""
+"""Which of a kernel's buffers it may write, and as what it views them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from treadle.ir.core import Op, Value
 from treadle.loom.kernel import Kernel
-from treadle.loom.types import BUFFER, Shaped
+from treadle.loom.types import BUFFER, I8, Scalar, Shaped
 
 # Ops that must stay, and so have the effect `write`, but change no memory.
 _ONLY_READING = {"view.atomic.load", "view.prefetch"}
@@ -15,20 +15,45 @@ _ONLY_READING = {"view.atomic.load", "view.prefetch"}
 
 def written_buffers(kernel: Kernel) -> list[bool]:
     """For each launch argument, whether some op may write through it. False for a scalar."""
-    origins: dict[Value, list[Value]] = defaultdict(list)
-    pending: list[Value] = []
+    targets = [value for op in kernel.op.walk() for value in _targets(op)]
+    written = _reach(_origins(kernel), targets)
+    return [argument in written for argument in kernel.body.args]
+
+
+def viewed_elements(kernel: Kernel) -> list[tuple[Scalar, ...]]:
+    """For each launch argument, the element types of its views. A byte access counts as `i8`."""
+    buffers: dict[Scalar, list[Value]] = defaultdict(list)
     for op in kernel.op.walk():
-        pending += _targets(op)
+        if op.name == "buffer.view":
+            buffers[op.result.type.element].append(op["buffer"])
+        elif op.name in ("buffer.load.i8.u", "buffer.store.i8"):
+            buffers[I8] += op.uses()
+    origins = _origins(kernel)
+    reached = {element: _reach(origins, values) for element, values in buffers.items()}
+    return [
+        tuple(element for element in reached if argument in reached[element])
+        for argument in kernel.body.args
+    ]
+
+
+def _origins(kernel: Kernel) -> dict[Value, list[Value]]:
+    origins: dict[Value, list[Value]] = defaultdict(list)
+    for op in kernel.op.walk():
         for sources, results in _flows(op):
             for source, result in zip(sources, results, strict=False):
                 origins[result].append(source)
-    written = set()
+    return origins
+
+
+def _reach(origins: dict[Value, list[Value]], pending: list[Value]) -> set[Value]:
+    """The buffers and views in `pending`, and all that they may come from."""
+    found = set()
     while pending:
         value = pending.pop()
-        if value not in written and _is_memory(value):
-            written.add(value)
+        if value not in found and _is_memory(value):
+            found.add(value)
             pending += origins[value]
-    return [argument in written for argument in kernel.body.args]
+    return found
 
 
 def _is_memory(value: Value) -> bool:

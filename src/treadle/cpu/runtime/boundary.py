@@ -8,7 +8,15 @@ error for a task's status words.
 from __future__ import annotations
 
 from treadle.cpu.runtime import objects, pool
-from treadle.cpu.runtime.layout import LINE, STATUS_WORDS, Descriptor, Kind, Pool, Rule
+from treadle.cpu.runtime.layout import (
+    LINE,
+    STATUS_WORDS,
+    USER_DTYPE_SHIFT,
+    Descriptor,
+    Kind,
+    Pool,
+    Rule,
+)
 from treadle.cpu.runtime.native import Function, Unit, Word
 from treadle.cpu.runtime.objects import DATA, TUPLE_ITEMS
 from treadle.cpu.runtime.pool import Job
@@ -63,6 +71,9 @@ def _array(code: Function, rule: Word, value: Word, place: Word) -> None:
     code.require((value.part(objects.FLAGS, 32) & flags).equals(flags))
     code.require((dtype.part(objects.DTYPE_FLAGS, 8) & _NPY_ITEM_REFCOUNT).equals(0))
     code.require(dtype.part(objects.BYTE_ORDER, 8).differs(ord(">")))
+    number = dtype.part(objects.TYPE_NUMBER, 32)
+    bit = code.select(number < 32, number, number - USER_DTYPE_SHIFT) & 2**32 - 1
+    code.require(rule[Rule.DTYPES] >> bit.min(63) & 1)
     length = code.variable(dtype[objects.ITEM_SIZE])
     with code.each(0, value.part(objects.RANK, 32)) as axis:
         length.set(length * value[objects.SHAPE][axis])

@@ -39,17 +39,18 @@ class Rule(IntEnum):
     TYPE = 4  # The Python type of an array, or of a NumPy scalar that will do for a number.
     FLAGS = 5  # NumPy flags that an array must have.
     WIDE_TYPE = 6  # Another NumPy scalar that will do.
+    DTYPES = 7  # For a Loom kernel, a bit for each dtype that an array may have.
     # Only a `Signature` has the rest.
-    WORD = 7  # Where the argument starts among the words of `main`.
-    ACCESS = 8
-    RANK = 9
-    AXES = 10  # The address of an `Axis` for each.
-    ITEM = 11  # The bytes of an element.
-    DTYPE = 12  # NumPy's object.
-    DL_TYPE = 13  # DLPack's code, bits and lanes.
-    NOALIAS = 14
-    ALIGNMENT = 15  # Bits that the address and the strides must not have.
-    IS_U64 = 16  # Whether an integer may also lie past GREATEST, up to 2**64.
+    WORD = 8  # Where the argument starts among the words of `main`.
+    ACCESS = 9
+    RANK = 10
+    AXES = 11  # The address of an `Axis` for each.
+    ITEM = 12  # The bytes of an element.
+    DTYPE = 13  # NumPy's object.
+    DL_TYPE = 14  # DLPack's code, bits and lanes.
+    NOALIAS = 15
+    ALIGNMENT = 16  # Bits that the address and the strides must not have.
+    IS_U64 = 17  # Whether an integer may also lie past GREATEST, up to 2**64.
 
 
 class Kind(IntEnum):
@@ -123,3 +124,6 @@ class Foreign(IntEnum):
 ANY_STRIDE = -(2**63)
 C_CONTIGUOUS, WRITEABLE = 0x1, 0x400  # NumPy's flags.
 COST_SCALE = 256
+# NumPy numbers its own dtypes from 0 and those of ml_dtypes from 256. Less this, the latter have
+# the bits from 32 up, and all that do not fit share the last.
+USER_DTYPE_SHIFT = 224
