@@ -26,6 +26,8 @@ def lanewise(op: Op, operands: list[Lanes]) -> Lanes:
         if source is F16 and name in ("addf", "subf", "mulf"):  # f32 would round to the same.
             halves = [x.cast("bitcast", "half") for x in operands]
             return halves[0].binary(f"f{name[:-1]}", halves[1]).bits()
+        if source is F16 and name == "fmaf":
+            return Lanes.fma(*(x.cast("bitcast", "half") for x in operands)).bits()
         if source is not F64 and "afn" in _flags(op) and name in ESTIMATES:
             handler = _plain(ESTIMATES[name])
     result = handler(op, *[widen(x, source) for x in operands])
@@ -154,6 +156,22 @@ def _divide(op: Op, a: Lanes, b: Lanes) -> Lanes:
     return a * (1.0 / b) if uniform and "arcp" in _flags(op) else a / b
 
 
+def _fused(op: Op, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """For a narrow type the sum is rounded to odd, so that narrowing it rounds once in all.
+
+    The product is exact in f32, but for a bf16 one so large or small that no tie can come of it.
+    So Knuth's two-sum gives the error of the sum.
+    """
+    total = a.fma(b, c)
+    if _result(op) not in NARROW:
+        return total
+    product = a * b
+    part = total - product
+    error = (product - (total - part)) + (c - part)
+    toward_zero = total.bits() + ((error.bits() ^ total.bits()) >> 31)
+    return error.compare("one", 0.0).select((toward_zero | 1).as_float(), total)
+
+
 def _extremum(op: Op, a: Lanes, b: Lanes, greater: bool, nan_wins: bool) -> Lanes:
     no_nans = "nnan" in _flags(op)
     return extremum(a, b, greater, nan_wins and not (no_nans and "nsz" in _flags(op)), no_nans)
@@ -178,7 +196,7 @@ ON_FLOATS: dict[str, Handler] = {
     "subf": _arithmetic("fsub"),
     "mulf": _arithmetic("fmul"),
     "divf": _divide,
-    "fmaf": _plain(Lanes.fma),
+    "fmaf": _fused,
     "sqrtf": _plain(Lanes.sqrt),
     "signf": lambda op, a: a.compare("one", 0.0).select(a.like(1.0).copysign(a), a),
     "minimumf": partial(_extremum, greater=False, nan_wins=True),

@@ -34,7 +34,7 @@ def approximate(function: Function, scalar: Scalar) -> Function:
 
 
 def fma(a: Array, b: Array, c: Array, scalar: Scalar) -> Array:
-    """a * b + c, rounded once to f32 or f64. A smaller type is then rounded from f32."""
+    """a * b + c, rounded once."""
     if scalar is F64:
         return _each(_c_fma(), a, b, c)
     # The product is exact in f64. Knuth's two-sum finds the error of the sum, and rounding that
@@ -42,7 +42,7 @@ def fma(a: Array, b: Array, c: Array, scalar: Scalar) -> Array:
     product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)
     total = product + addend
     bits = total.view(np.int64)
-    # Only a sum that is a tie in f32 can go wrong, and a tie's low bits are clear.
+    # Only a sum that is a tie in `scalar` can go wrong, and a tie's low bits are clear.
     if not (bits & (2**28 - 1)).all():
         part = total - product
         error = (product - (total - part)) + (addend - part)
@@ -50,7 +50,7 @@ def fma(a: Array, b: Array, c: Array, scalar: Scalar) -> Array:
         if inexact.any():
             bits -= inexact & (np.signbit(error) != np.signbit(total))
             bits |= inexact
-    return narrow(total.astype(np.float32), scalar)
+    return narrow(total, scalar)
 
 
 def from_integer(integers: Array, scalar: Scalar) -> Array:
