@@ -1,7 +1,7 @@
 """Loom's verifier: the generic checks, each op's rule from `rules`, and well-formed types.
 
 Devices trust what passes. Sizes that are SSA values are compared by identity, and a rule that
-needs their numbers passes them by.
+needs their numbers passes them by, until specialization finds those and calls `verify_resolved`.
 """
 
 from __future__ import annotations
@@ -21,6 +21,15 @@ VECTOR_LIMIT = 65536
 def verify(module: Module) -> None:
     """Raise a `SourceError` for the first fault in the module."""
     _LoomVerifier(module).run()
+
+
+def verify_resolved(op: Op) -> None:
+    """Check an op again, now that the extents of its vectors are numbers."""
+    verifier = _LoomVerifier(Module([]))
+    for result in op.results:
+        verifier.check_type(result.type, op)
+    if op.name.startswith("vector."):
+        verifier.check(op)
 
 
 class _LoomVerifier(Verifier):

@@ -238,3 +238,41 @@ def test_the_module_is_left_as_it_was():
     made = specialize(module, "k", {"tile": 4})
     assert list(map(op_to_text, module.ops)) == before
     assert not {*made.op.walk()} & {inner for op in module.ops for inner in op.walk()}
+
+
+@pytest.mark.parametrize(
+    ("size", "line", "message"),
+    [
+        (2, "%r = vector.extract %v[3] : $v -> f32", "SUBRANGE"),
+        (2, "%r = vector.slice %v[0] : $v -> vector<4xf32>", "SUBRANGE"),
+        (2, "%r = vector.concat<0> %v, %v : $v, $v -> vector<6xf32>", "wanted vector<4xf32>"),
+        (2, "%r = vector.broadcast %v : $v -> vector<6xf32>", "SHAPE"),
+        (3, "%r, %s = vector.deinterleave<0> %v : $v -> vector<2xf32>, vector<2xf32>", "an even"),
+        (2**40, "", "more elements than the limit"),
+    ],
+)
+@pytest.mark.parametrize("in_callee", [False, True])
+def test_vector_extents_are_verified_once_they_are_known(size, line, message, in_callee):
+    symbols = "config.decl @size : index\n"
+    if in_callee:
+        symbols += f"func.def @f(%n: index, %v: $v) {{\n{line}\nfunc.return\n}}\n"
+        line = "func.call @f(%n, %v) : (index, $v)"
+    body = f"%n = config.get @size : index\n%v = vector.constant 1.0 : $v\n{line}"
+    module = parse_text((symbols + sketch(body, "")).replace("$v", "vector<[%n]xf32>"))
+    with pytest.raises(Error, match=message):
+        specialize(module, "k", {"size": size})
+
+
+def test_a_where_on_a_result_is_assumed_after_the_call():
+    half = """
+func.def @half(%n: index) -> (%r: index) where [ge(%n, 0), lt(%r, 4)] {
+  %two = index.constant 2 : index
+  %q = index.div %n, %two : index
+  func.return %q : index
+}
+"""
+    source = half + sketch("%h = func.call @half(%n) : (index) -> (index)", "%n: index")
+    launch = Library(parse_text(source), device_named("reference")).launcher("k")
+    launch(7)
+    with pytest.raises(Error, match=r"lt\(.*RUN/013"):
+        launch(8)

@@ -8,6 +8,7 @@ from typing import Any
 from treadle.ir.core import Op, Region, Value
 from treadle.ir.rewrite import substitute
 from treadle.loom.types import Shaped
+from treadle.loom.verifier import verify_resolved
 from treadle.support.errors import SourceError
 from treadle.support.source import Span
 
@@ -19,12 +20,14 @@ class Scope:
         self.owner = owner
         self.values: dict[Any, Any] = {}
         self._numbers = numbers
+        self._has_dynamic_vectors = False
 
     def __getitem__(self, attribute: Any) -> Any:
         return substitute(attribute, self.values)
 
     def bind(self, old: Sequence[Value], new: Sequence[Value]) -> None:
         self.values.update(zip(old, new, strict=True))
+        self._has_dynamic_vectors |= any(map(_is_dynamic_vector, old))
 
     def define(self, old: Sequence[Value], span: Span | None, op: Op | None = None) -> list[Value]:
         """Copies of values that are defined together."""
@@ -41,6 +44,8 @@ class Scope:
         new.results = self.define(op.results, op.span, new)
         if op.attrs:
             new.attrs = substitute(op.attrs, values)
+        if self._has_dynamic_vectors and any(map(_is_dynamic_vector, (*op.uses(), *op.results))):
+            verify_resolved(new)
         return new
 
     def _type(self, type: Shaped, span: Span | None) -> Shaped:
@@ -52,3 +57,8 @@ class Scope:
             if not isinstance(size, Value) and size < 0:
                 raise SourceError("SHAPE/011", f"the extent {written} of {type} is {size}", span)
         return Shaped(type.form, shape, type.element, self[type.layout], type.align)
+
+
+def _is_dynamic_vector(value: Value) -> bool:
+    type = value.type
+    return isinstance(type, Shaped) and type.form == "vector" and bool(type.values())
