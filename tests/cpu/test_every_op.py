@@ -69,15 +69,30 @@ def _suites():
 SUITES = {name: (source, settings) for name, source, settings in _suites()}
 
 
+# Compiling takes the time. These suites have every op, so `make test` tries them in their first
+# setting, and `make conformance` the other types and settings.
+QUICK = [
+    name
+    for name in SUITES
+    if name.split()[-1] not in TYPES
+    or name.split()[-1] in ("i32", "f32")
+    or name in ("scalar index", "scalar bf16", "values f16")
+]
+
+
+def _trials():
+    for suite, (_, settings) in SUITES.items():
+        for setting in settings:
+            quick = suite in QUICK and setting == settings[0]
+            yield pytest.param(suite, setting, marks=() if quick else pytest.mark.conformance)
+
+
 @cache
 def cases_of(suite):
     return list(SUITES[suite][0]())
 
 
-@pytest.mark.parametrize(
-    ("suite", "setting"),
-    [(suite, setting) for suite, (_, settings) in SUITES.items() for setting in settings],
-)
+@pytest.mark.parametrize(("suite", "setting"), list(_trials()))
 def test_the_devices_agree(suite, setting, tmp_path):
     assert cases_of(suite)
     differences = Trial(cases_of(suite), SETTINGS[setting]).differences(tmp_path)
@@ -107,7 +122,7 @@ REFUSED = [
 
 def test_every_row_is_tried_or_refused():
     frame = Trial([], SETTINGS["exits"]).source
-    texts = [case.text + "\n" + case.support for suite in SUITES for case in cases_of(suite)]
+    texts = [case.text + "\n" + case.support for suite in QUICK for case in cases_of(suite)]
     tried = set(re.findall(r"[a-z]\w*(?:\.\w+)+", "\n".join([frame, *texts])))
     rows = {row.name for row in OPS.rows() if row.name.partition(".")[0] in DIALECTS}
     assert {name for name in rows - tried if not OUTSIDE.fullmatch(name)} == set(REFUSED)
