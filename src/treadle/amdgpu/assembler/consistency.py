@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 
 from treadle.amdgpu.assembler.kernels import PREFIX, Kernel
@@ -105,14 +106,13 @@ def check_code(program: Program, kernels: list[Kernel]) -> None:
         code = list(functions.reached_from(kernel.entry))
         if not code:
             continue
-        for field, letter, count, widest in (
-            ("next_free_vgpr", "v", *max((placed.vgprs, -at) for at, placed in enumerate(code))),
-            ("next_free_sgpr", "s", *max((placed.sgprs, -at) for at, placed in enumerate(code))),
-        ):
+        for letter in "vs":
+            field, count_of = f"next_free_{letter}gpr", attrgetter(f"{letter}gprs")
+            count = count_of(widest := max(code, key=count_of))
             if count > kernel.values[field]:
                 register = f"{letter}{count - 1}"
                 message = f"{PREFIX}{field} is {kernel.values[field]}, but the code uses {register}"
-                note = f"{register} is used here", code[-widest].span
+                note = f"{register} is used here", widest.span
                 raise contradiction(f"{message}; write {count} here", kernel.span(field), note)
         if (code[0].wave_size == 32) != kernel.values["wavefront_size32"]:
             flag = "-mwavefrontsize64" if code[0].wave_size == 32 else "-mno-wavefrontsize64"

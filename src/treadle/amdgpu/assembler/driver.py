@@ -86,16 +86,18 @@ class _Assembler:
             if source.text[start] == "#":
                 return
             raise syntax_error("wanted a label, a directive or an instruction here", line)
-        word, rest = head[1], Span(source, head.end(), end)
+        word = head[1]
+        if not (head[2] or word[0] == "." or word in self.reader.macros):
+            self._require_closed()
+            program.instruction(line)
+            return
+        rest = Span(source, head.end(), end)
         if head[2]:
             program.assign(unquoted(word), program.value(rest), Span(source, *head.span(1)))
         elif word in self.reader.macros:
             self.reader.expand(word, line, rest)
-        elif word[0] == ".":
-            self._directive(word.lower(), Span(source, *head.span(1)), rest)
         else:
-            self._require_closed()
-            program.instruction(line)
+            self._directive(word.lower(), Span(source, *head.span(1)), rest)
 
     def finish(self, source: Source) -> Assembly:
         program, end = self.program, len(source.text.rstrip())

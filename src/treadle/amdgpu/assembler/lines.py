@@ -12,9 +12,10 @@ STRING = r'"(?:[^"\\\n]|\\.)*"'
 NAME = rf"(?:[A-Za-z_.$][\w.$]*|{STRING})"
 
 # Text from a web page has no-break and zero-width spaces, which count as blanks too.
+# Each choice starts with a plain character, which lets the search skip ahead. Quotes are kept.
 _BLANKED = re.compile(
-    rf"""(?=["';/#\xa0\u200b\ufeff])(?:({STRING}|'(?:[^'\\\n]|\\.)*')"""
-    r"|(?:;|(?<!\w:)//|(?<!\S)\#(?!alloc|write|execinstr)).*|/\*(?s:.*?)(?:\*/|\Z)|[\xa0\u200b\ufeff])"
+    rf"""{STRING}|'(?:[^'\\\n]|\\.)*'|;.*|//(?<!\w://).*|/\*(?s:.*?)(?:\*/|\Z)"""
+    "|#(?<!\\S#)(?!alloc|write|execinstr).*|\xa0|\u200b|\ufeff"
 )
 _PREPROCESSOR = re.compile(r"#(define|include|if|ifdef|ifndef)\b")
 _LINE = re.compile(r"\S(?:.*\S)?")
@@ -34,17 +35,25 @@ class Uncommented(Source):
 
     def lines(self) -> list[Span]:
         """Each line that is not blank, trimmed."""
-        return [Span(self, *match.span()) for match in _LINE.finditer(self.text)]
+        spans, end = [], -1
+        for line in self.text.split("\n"):
+            end += len(line) + 1
+            if line := line.lstrip():
+                start = end - len(line)
+                spans.append(Span(self, start, start + len(line.rstrip())))
+        return spans
 
     def _blank(self, match: re.Match[str]) -> str:
         text = match[0]
+        if text[0] in "\"'":
+            return text
         if text.startswith("/*") and not text.endswith("*/", 2):
             opening = Span(self.original, match.start(), match.start() + 2)
             raise syntax_error("this comment never ends; close it with */", opening)
-        if _PREPROCESSOR.match(text):
+        if text[0] == "#" and _PREPROCESSOR.match(text):
             message = "the C preprocessor is not supported; use .set, .macro, .if and .include"
             raise Unsupported(message, Span(self.original, *match.span()))
-        return match[1] or " " * len(text)
+        return " " * len(text)
 
 
 class Expanded(Source):

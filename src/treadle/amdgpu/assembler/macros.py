@@ -160,6 +160,8 @@ class Reader:
     def _substituted(
         self, body: list[Span], values: Mapping[str, str], call: Span
     ) -> Iterator[Span]:
+        length = 0
+
         def value(match: re.Match[str]) -> str:
             nonlocal length
             text = "" if match[1] == "()" else values.get(match[1], match[0])

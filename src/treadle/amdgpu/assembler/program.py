@@ -189,9 +189,10 @@ class Program:
             self.patches.append(Patch(part, offset + at, size, self.value(place), place, kind))
         self.code.setdefault(part, []).append(Placed(offset, vgprs, sgprs, self.wave_size, span))
         self.emit(code, span)
-        for name, count in (_NEXT_VGPR, vgprs), (_NEXT_SGPR, sgprs):
-            if isinstance(highest := self.values[name], int) and count > highest:
-                self.values[name] = count
+        if isinstance(highest := self.values[_NEXT_VGPR], int) and vgprs > highest:
+            self.values[_NEXT_VGPR] = vgprs
+        if isinstance(highest := self.values[_NEXT_SGPR], int) and sgprs > highest:
+            self.values[_NEXT_SGPR] = sgprs
 
     def finish(self) -> tuple[list[Part], list[elf.Symbol]]:
         """Fills in every patch, and gives the sections and symbols to link."""

@@ -13,7 +13,7 @@ from treadle.amdgpu.objects import abi
 from treadle.support.errors import Unsupported
 from treadle.support.source import Source, Span
 
-_TARGET = re.compile(r'(?:\.amdgcn_target\s+"|amdhsa\.target:\s+[\'"]?)([\w.:+-]+)')
+_TARGET = re.compile(r'amd(?:gcn_target\s+"|hsa\.target:\s+[\'"]?)([\w.:+-]+)')
 _KERNEL = re.compile(
     r"\.amdhsa_kernel[ \t]+(\S+)|\.amdhsa_wavefront_size32[ \t]+([01])[ \t]*$", re.M
 )
