@@ -170,6 +170,9 @@ def _pick(emitter: Emitter, op: Op, source: Lanes, position: Lanes) -> Lanes:
 
 
 def _load(emitter: Emitter, op: Op, buffer: Lanes, offset: Lanes) -> Lanes:
+    if op.get("again"):
+        element, _ = lowered(op.result.type)
+        return emitter.value(element, 1, f"load volatile {element}, {buffer.at(offset)}, align 1")
     return memory.load(buffer.at(offset), *lowered(op.result.type), emitter.optional(op, "mask"))
 
 

@@ -236,7 +236,7 @@ class Access:
             return [b.slice(vector, at) for at in lanes]
         element = vector.type.element
         return [
-            b.load(element, load["buffer"], b.add(load["offset"], at * element.bytes))
+            b.load(element, load["buffer"], b.add(load["offset"], at * element.bytes), again=True)
             for at in lanes
         ]
 

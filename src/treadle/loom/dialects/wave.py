@@ -32,7 +32,8 @@ ROWS = [
         "wave.load",
         ["buffer", "offset"],
         effect="read",
-        doc="Adjacent elements. With a `mask`, a false element touches no memory and reads zero.",
+        doc="Adjacent elements. With a `mask`, a false element touches no memory and reads zero. "
+        "A scalar that is read `again` comes from memory even if a register has it.",
     ),
     OpKind(
         "wave.store",
