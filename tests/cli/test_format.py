@@ -89,13 +89,6 @@ def test_bad_usage(flags):
     assert run(f"loom-format good.loom {flags}").status == 2
 
 
-@pytest.mark.parametrize("words", ["good.loom --to=bc", "good.loom --from=bytecode", "a.loombc"])
-def test_bytecode_is_refused_by_name(words):
-    outcome = run(f"loom-format {words}")
-    assert outcome.status == 1
-    assert "bytecode (.loombc) is not supported" in outcome.err
-
-
 def test_it_imports_nothing_heavy():
     script = "import sys, treadle.cli.format as f; f.main(); print(*sys.modules)"
     command = [sys.executable, "-c", script, "--check", "good.loom"]

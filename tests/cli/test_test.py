@@ -121,7 +121,7 @@ def test_a_benchmark_that_selects_no_sample_is_rejected(tool, pin):
         ("--target=amdgpu:gfx1201", "--target=amdgpu:gfx1201 is not supported"),
         ("--sanitizer=asan", "--sanitizer=asan is not supported"),
         ("--pipeline=mine", "--pipeline=mine is not supported"),
-        ("--library=more.loom", "--library=more.loom is not supported"),
+        ("--library=more.loom", "more.loom: error: cannot read the file"),
         ("--config-file=absent.json", "absent.json"),
     ],
 )

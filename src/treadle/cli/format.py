@@ -7,29 +7,29 @@ import gc
 import os
 import sys
 
+from treadle.cli.options import protect_inputs
+from treadle.cli.stored import add_forms, encode, source_form, wants_bytecode
 from treadle.cli.tool import UsageError, run_tool, write_output
-from treadle.loom.text import parse, to_text, verify
+from treadle.loom.bytecode.container import is_bytecode
+from treadle.loom.text import decode
 from treadle.support.errors import Error, SourceError
-from treadle.support.files import read_source, write_atomically
+from treadle.support.files import display_name, read_bytes, write_atomically
 from treadle.support.source import Source, Span
-
-_NO_BYTECODE = "Loom bytecode (.loombc) is not supported"
 
 
 def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
-    parser.description = "Verify Loom text and print it in canonical form."
+    parser.description = "Verify a Loom file, and write it as canonical text or as bytecode."
     add = parser.add_argument
-    add("files", nargs="*", metavar="FILE", help="a .loom file; - or none means standard input")
+    add(
+        "files",
+        nargs="*",
+        metavar="FILE",
+        help="Loom text or bytecode; - or none means standard input",
+    )
     add("--check", action="store_true", help="fail for each file that is not canonical")
     add("--in-place", action="store_true", help="rewrite each file that verifies")
-    add("--output", metavar="FILE", help="where one file's text goes (default: standard output)")
-    add(
-        "--from",
-        dest="source",
-        choices=("auto", "text", "bc", "bytecode"),
-        help="only text is read",
-    )
-    add("--to", choices=("text", "bc", "bytecode"), help="only text is written")
+    add("--output", metavar="FILE", help="where one file goes (default: standard output)")
+    add_forms(parser)
     if not upstream:
         add("--json", action="store_true", help="print what became of each file as JSON")
 
@@ -65,32 +65,41 @@ def _check_usage(args: argparse.Namespace, paths: list[str]) -> None:
         raise UsageError("--in-place needs files; it cannot rewrite standard input")
     if len(paths) > 1 and not (args.check or args.in_place):
         raise UsageError("several files need --check or --in-place")
-    for flag, form in (("--from", args.source), ("--to", args.to)):
-        if form in ("bc", "bytecode"):
-            raise Error(f"{args.prog}: error: {flag}={form}: {_NO_BYTECODE}")
+    if wants_bytecode(args):
+        if args.check or args.in_place:
+            raise UsageError("--check and --in-place are for text, so they cannot go with --to=bc")
+        if not args.upstream and args.json and args.output in (None, "-"):
+            raise UsageError("--json with --to=bc needs --output")
+        protect_inputs(paths, [args.output])
 
 
 def _process(path: str, args: argparse.Namespace, as_json: bool) -> dict[str, object]:
     """Do what the flags ask to one file, and say what became of it."""
     record: dict[str, object] = {"path": path, "state": "invalid"}
     try:
-        source = None if path.endswith(".loombc") else read_source(path)
-        if source is None or source.text.startswith("LOOM"):
-            raise Error(f"{path}: error: {_NO_BYTECODE}")
-        module = parse(source)
-        verify(module)
-        text = to_text(module)
-        difference = _difference(source, text, path)
+        data, name, form = read_bytes(path), display_name(path), source_form(args)
+        module = decode(data, name, form)
+        is_text = form == "text" or not is_bytecode(data, name)
+        if not is_text and (args.check or args.in_place):
+            raise Error(f"{name}: error: --check and --in-place are for text, and this is bytecode")
+        output = encode(module, args)
+        difference = None
+        if is_text and module.source and not wants_bytecode(args):
+            difference = _difference(module.source, output.decode(), path)
         if args.in_place and difference:
-            write_atomically(path, text.encode())
+            write_atomically(path, output)
         elif as_json and not (args.check or args.in_place) and args.output in (None, "-"):
-            record["text"] = text
+            record["text"] = output.decode()
         elif not (args.check or args.in_place):
-            write_output(args.output or "-", text.encode())
+            write_output(args.output or "-", output)
         changed = "rewritten" if args.in_place else "noncanonical"
         record["state"] = changed if difference else "canonical"
+        if wants_bytecode(args) or not is_text:
+            record["state"] = "converted"
         if args.check and difference:
             raise difference
+    except UsageError:
+        raise
     except Error as error:
         record["error"] = _describe(error)
         print(error, file=sys.stderr)

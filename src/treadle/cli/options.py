@@ -10,20 +10,25 @@ from treadle.cli.tool import UsageError
 from treadle.support.errors import Error
 
 # Upstream's flags, each with the values that ask for nothing.
-_COMPILER_FLAGS = {
-    "--library": (),
+_COMPILER_FLAGS: dict[str, tuple[str, ...]] = {
     "--pipeline": ("default",),
     "--sanitizer": ("none",),
     "--sanitizer-reporting": ("default",),
 }
 _HINTS = {
-    "--library": "a file must hold all that it uses",
     "--sanitizer": "--device=reference checks every access, and finds races",
     "--dump-ir-after": "--stage shows the code between the compiler's stages",
 }
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--library",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a Loom file, or a folder of them, that defines what the input declares",
+    )
     parser.add_argument(
         "--config", action="append", default=[], metavar="KEY=VALUE", help="set a config value"
     )

@@ -13,7 +13,7 @@ _FLAGS = ("shape", "constexpr", "arg", "against", "rtol", "atol", "tune", "tunin
 _LOOM_FLAGS = (
     *("config", "config_file", "case", "benchmark", "root", "compare", "dry_run", "format"),
     *("file_output_dir", "artifact_bundle_dir", "artifact_manifest", "compile_report"),
-    *("emit_target_artifact", "emit_artifact_manifest", "compile_report_output"),
+    *("emit_target_artifact", "emit_artifact_manifest", "compile_report_output", "library"),
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import stat
 import sys
@@ -13,14 +14,16 @@ from treadle.support.source import Source
 
 def read_source(path: str | os.PathLike[str]) -> Source:
     """The UTF-8 text of a file, or of standard input for `-`, with LF line ends."""
-    name = "<stdin>" if path == "-" else os.fspath(path)
+    return decode_source(read_bytes(path), display_name(path))
+
+
+def display_name(path: str | os.PathLike[str]) -> str:
+    return "<stdin>" if path == "-" else os.fspath(path)
+
+
+def decode_source(data: bytes, name: str) -> Source:
     try:
-        with open(
-            sys.stdin.fileno() if path == "-" else path, encoding="utf-8-sig", closefd=path != "-"
-        ) as file:
-            return Source(name, file.read())
-    except OSError as error:
-        raise Error(f"{name}: error: cannot read the file: {error.strerror}") from None
+        return Source(name, io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read())
     except UnicodeDecodeError as error:
         raise Error(f"{name}: error: not UTF-8 text (byte {error.start})") from None
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import gc
 import os
 
 from treadle.ir.core import Module, Op
+from treadle.loom.bytecode.container import is_bytecode
 from treadle.loom.text.syntax import LoomParser, LoomPrinter
 from treadle.loom.verifier import verify
-from treadle.support.files import read_source
+from treadle.support.errors import Error
+from treadle.support.files import decode_source, display_name, read_bytes
 from treadle.support.source import Source
 
-__all__ = ["op_to_text", "parse", "parse_text", "read", "to_text", "verify"]
+__all__ = ["decode", "op_to_text", "parse", "parse_text", "read", "to_text", "verify"]
 
 
 def parse(source: Source) -> Module:
@@ -24,8 +27,25 @@ def parse_text(text: str, path: str = "<string>") -> Module:
 
 
 def read(path: str | os.PathLike[str]) -> Module:
-    """The verified module of a file, or of standard input for `-`."""
-    return _verified(read_source(path))
+    """The verified module of a file of text or bytecode, or of standard input for `-`."""
+    return decode(read_bytes(path), display_name(path))
+
+
+def decode(data: bytes, path: str, form: str | None = None) -> Module:
+    """The verified module of a file's contents. `form` may insist on `text` or `bytecode`."""
+    collecting = gc.isenabled()
+    gc.disable()  # A module is many small objects, and none of them is garbage yet.
+    try:
+        if form == "bytecode" or (form is None and is_bytecode(data, path)):
+            from treadle.loom.bytecode.reader import from_bytecode
+
+            return from_bytecode(data, path)
+        if is_bytecode(data, ""):
+            raise Error(f"{path}: error: found bytecode, wanted text")
+        return _verified(decode_source(data, path))
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def to_text(module: Module) -> str:

@@ -1,0 +1,1 @@
+"""Linking: one module from several files. docs/linking.md has the rules."""
