@@ -25,7 +25,7 @@ def round_trip(name):
 
 
 def test_an_abort_is_an_error_and_the_next_request_works():
-    with pytest.raises(treadle.Error, match="LLVM could not compile for amdgpu:gfx1201: .*fsin"):
+    with pytest.raises(treadle.Error, match=r"LLVM could not compile for amdgpu:gfx1201: .*fsin"):
         worker().run("object", UNSELECTABLE, TARGET)
     assert round_trip("after")
 

@@ -11,13 +11,14 @@ from time import time_ns
 from typing import TYPE_CHECKING, NamedTuple
 
 from treadle.checks.bundle import Bundle, file_counts
-from treadle.checks.plan import LAUNCHES, Case
+from treadle.checks.plan import Case
 from treadle.checks.reports import Report, encode, snapshot
 from treadle.cli.checking import OUTPUT_FOLDER, Input, Session, add_checking, spare_the_cores
 from treadle.cli.options import add_unsupported, at_least, protect_inputs, symbol
 from treadle.cli.python_flags import add_python, is_python
 from treadle.cli.scores import show_fault, show_row
 from treadle.cli.tool import UsageError, run_tool, write_output
+from treadle.loom.schedule import launched_kernels
 from treadle.support.timing import Policy
 from treadle.support.version import __version__
 
@@ -252,9 +253,11 @@ def _artifacts(
     args: argparse.Namespace, bundle: Bundle | None, runner: Runner, case: Case
 ) -> Report:
     """The compile report of a case's kernels, and the paths of what a bundle keeps of them."""
-    names = dict.fromkeys(op["callee"] for op in case.steps if op.name in LAUNCHES)
     wanted = args.compile_report != "none" or _keeps_artifacts(args)
-    if not wanted or not names or runner.device == "reference":
+    if not wanted or runner.device == "reference":
+        return {}
+    module = runner.library.module
+    if not (names := launched_kernels(module, module.symbols()[case.name])):
         return {}
     from treadle.checks.builds import build_for
 

@@ -19,6 +19,7 @@ from treadle.cli.python_flags import add_python, is_python
 from treadle.cli.tool import UsageError, run_tool, write_output
 from treadle.ir.core import Module
 from treadle.loom.config import parse_config
+from treadle.loom.schedule import launched_kernels
 from treadle.loom.text import read
 from treadle.support.errors import Error
 
@@ -123,4 +124,10 @@ def _roots(module: Module, names: list[str]) -> list[str]:
     kernels = [op["symbol"] for op in module.ops if op.name == "kernel.def"]
     if not names and not kernels:
         raise Error("error: the input has no kernel.def")
-    return list(dict.fromkeys(names)) or kernels
+    programs = {op["symbol"]: op for op in module.ops if op.name == "command.program.def"}
+    chosen = [
+        kernel
+        for name in names
+        for kernel in (launched_kernels(module, programs[name]) if name in programs else [name])
+    ]
+    return list(dict.fromkeys(chosen)) if names else kernels

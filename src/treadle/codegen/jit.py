@@ -115,7 +115,16 @@ def _optimized(
                 if not function.is_declaration and function.name not in exports:
                     function.linkage = "internal"
         _optimize(module, machine, quick, unrolls=traits_of(target).gpu)
+        if "@llvm.debugtrap(" in text:
+            _arm_traps(module)
         yield module, machine
+
+
+def _arm_traps(module: Any) -> None:
+    """The optimizer would end a block at `llvm.trap`, and LLVM 22 aborts on two such for gfx11."""
+    for function in module.functions:
+        if function.name == "llvm.debugtrap":
+            function.name = "llvm.trap"
 
 
 def _optimize(module: Any, machine: Any, quick: bool, unrolls: bool) -> None:

@@ -6,12 +6,18 @@ import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from threading import RLock
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from treadle.devices.names import Device
-from treadle.ir.core import Module
+from treadle.ir.core import Module, Op
 from treadle.loom.kernel import Kernel
+from treadle.loom.schedule import launched_kernels
 from treadle.loom.specialize import specialize, specialize_dispatch, specialize_function
+from treadle.loom.specialize.symbols import Symbols
+
+if TYPE_CHECKING:
+    from treadle.devices.programs import Program
+    from treadle.loom.arguments import Parameter
 
 _T = TypeVar("_T")
 
@@ -53,9 +59,33 @@ class Library:
         """Takes a `func.def`'s arguments, and gives a tuple of numbers and, for vectors, arrays."""
         return self._once("function", symbol, lambda: self._function(symbol))
 
+    def program(self, symbol: str) -> Program:
+        """Takes a command program's specializations, then its buffers."""
+        from treadle.devices.programs import Program
+
+        def build() -> Program:
+            return Program(self, self._root(symbol, "command.program.def"))
+
+        return self._once("program", symbol, build)
+
+    def parameters(self, symbol: str) -> list[Parameter]:
+        """A kernel's launch arguments."""
+        from treadle.loom.arguments import parameters_of
+
+        kernel = self.kernel(symbol)
+        every = self._once("parameters", symbol, partial(parameters_of, kernel))
+        return every[len(kernel.host.args) :]
+
+    def _root(self, symbol: str, kind: str) -> Op:
+        return Symbols(self.module, self.config).root(symbol, kind)
+
     def _function(self, symbol: str) -> Callable[..., tuple[Any, ...]]:
         from treadle.devices.functions import with_results
 
+        if launched_kernels(self.module, op := self._root(symbol, "func.def")):
+            from treadle.devices.programs import Program
+
+            return Program(self, op)
         kernel, types = specialize_function(self.module, symbol, self.config)
         parameters = self.module.symbols()[kernel.name].regions[0].entry.args
         return with_results(kernel.name, self.device.compile(kernel), parameters, types)

@@ -75,10 +75,10 @@ class AccessBuilder(ThreadBuilder):
         return super().apply(function, *operands, to=to, **attrs)
 
     def trap_unless(self, condition: Value) -> None:
-        def trap() -> None:
-            self.emit(ACTION, name="trap")
-
-        self.branch(condition, tuple, trap, likely=True)
+        """`codegen.jit` makes it a real trap once the optimizer has run."""
+        self.branch(
+            condition, tuple, lambda: self.emit(ACTION, name="debugtrap").results, likely=True
+        )
 
     def _load(self, type: Type, pointer: Value, offset: Value, mask: Value | None) -> Value:
         element = element_of(type)
