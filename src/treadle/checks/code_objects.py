@@ -9,7 +9,6 @@ from treadle.amdgpu.compiler import Compilation
 from treadle.amdgpu.objects import CodeObject, KernelCode
 from treadle.checks.reports import Report
 from treadle.ir.core import Module
-from treadle.loom.arguments import parameters_of
 from treadle.loom.kernel import Kernel
 from treadle.loom.text import to_text
 from treadle.support.lazy import lazy
@@ -60,6 +59,8 @@ class AmdBuild:
         return {**self._heading("treadle.artifact_manifest.v0", detail), "functions": functions}
 
     def _function(self, code: KernelCode) -> Report:
+        from treadle.loom.arguments import parameters_of  # It brings NumPy.
+
         kernel = self.compilation.kernels[code.name]
         given = parameters_of(kernel)[len(kernel.host.args) :]
         kinds = [(str(each.type or "buffer"), each.written) for each in given]

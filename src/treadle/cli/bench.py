@@ -116,7 +116,8 @@ def run(args: argparse.Namespace) -> int:
     compared = [symbol(name.strip()) for name in args.compare.split(",") if name.strip()]
     _check_flags(args, compared)
     session = Session(args)
-    protect_inputs([*(file.path for file in session.inputs), *args.config_file], [args.output])
+    inputs = [file.path for file in session.inputs]
+    protect_inputs([*inputs, *args.library, *args.config_file], [args.output])
     names = compared or list(filter(None, args.benchmark))
     selection = session.selection._replace(benchmarks=names)
     selection.require_benchmarks(session.plans)

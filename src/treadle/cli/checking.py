@@ -14,7 +14,7 @@ from treadle.checks.selection import Selection
 from treadle.cli.options import add_config, at_least, refuse_unsupported, symbol
 from treadle.ir.core import Module
 from treadle.loom.config import parse_config
-from treadle.loom.text import read
+from treadle.loom.link.running import checks_of, read_linked
 from treadle.support.errors import Error
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Input(NamedTuple):
 
 def add_checking(parser: argparse.ArgumentParser, upstream: bool) -> None:
     add = parser.add_argument
-    inputs = "Loom text; - is stdin" + "; or FILE.py:KERNEL" * (not upstream)
+    inputs = "Loom text or bytecode; - is stdin" + "; or FILE.py:KERNEL" * (not upstream)
     add("files", nargs="?" if upstream else "*", metavar="FILE", help=inputs)
     add(
         "--device",
@@ -80,7 +80,10 @@ class Session:
         self.args = args
         self.config = parse_config(args.config, args.config_file)
         paths = ([args.files] if isinstance(args.files, str) else args.files) or ["-"]
-        modules = {path: read(path) for path in dict.fromkeys(paths)}
+        modules = {
+            path: read_linked(path, args.library, self.config, checks_of)[0]
+            for path in dict.fromkeys(paths)
+        }
         self.inputs = [Input(path, module, Plan(module)) for path, module in modules.items()]
         self.plans = [each.plan for each in self.inputs]
         self.selection = Selection(
@@ -101,6 +104,7 @@ class Session:
             f"./{file.path}" if file.path.startswith("-") and file.path != "-" else file.path,
             f"--device={args.device}",
             *([f"--target={args.target}"] if is_amd(args.target) else []),
+            *(f"--library={path}" for path in args.library),
             *(f"--config-file={path}" for path in args.config_file),
             *(f"--config={assignment}" for assignment in args.config),
         ]

@@ -19,8 +19,8 @@ from treadle.cli.python_flags import add_python, is_python
 from treadle.cli.tool import UsageError, run_tool, write_output
 from treadle.ir.core import Module
 from treadle.loom.config import parse_config
+from treadle.loom.link.running import kernels_of, read_linked
 from treadle.loom.schedule import launched_kernels
-from treadle.loom.text import read
 from treadle.support.errors import Error
 
 _STAGES = ("loom", "wave", "llvm", "asm", "object")
@@ -32,7 +32,7 @@ _LATER_TARGETS = ("cuda", "sm_", "spirv", "triton", "cutile", "mojo", "weft")
 def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
     parser.description = "Compile kernels to an object or an HSACO, or show a stage on the way."
     add = parser.add_argument
-    inputs = "Loom text; - is stdin" + "; or FILE.py:KERNEL" * (not upstream)
+    inputs = "Loom text or bytecode; - is stdin" + "; or FILE.py:KERNEL" * (not upstream)
     add("file", nargs="?", default="-", metavar="FILE", help=inputs)
     add("--root", action="append", default=[], type=symbol, metavar="NAME", help="only this kernel")
     add_config(parser)
@@ -76,14 +76,23 @@ def run(args: argparse.Namespace) -> int:
     manifest = args.artifact_manifest or ("summary" if args.emit_artifact_manifest else "none")
     if manifest != "none" and output == "-" and not args.emit_artifact_manifest:
         raise UsageError("--artifact-manifest needs --output or --emit-artifact-manifest")
+    if is_amd(args.target):
+        from treadle.gpu.worker import worker
+
+        worker().start()  # LLVM loads while the file is read.
     config = parse_config(args.config, args.config_file)
-    module = read(args.file)
+    module, roots = read_linked(
+        args.file, args.library, config, lambda file: args.root or kernels_of(file)
+    )
 
     from treadle.amdgpu.chips import chip_named
     from treadle.loom.specialize import specialize
 
     chip = chip_named(args.target).name if is_amd(args.target) else None
-    kernels = [specialize(module, name, config, chip) for name in _roots(module, args.root)]
+    kernels = [
+        specialize(module, name, config, chip)
+        for name in _roots(module, roots if args.library else args.root)
+    ]
     build = build_for(kernels, args.target)
     files = [(output, build.stage(stage))]
     if args.emit_target_artifact:
@@ -95,7 +104,7 @@ def run(args: argparse.Namespace) -> int:
         files.append((args.compile_report_output, encode(build.report(report))))
     elif report != "none":
         sys.stderr.write(encode(build.report(report)).decode())
-    protect_inputs([args.file, *args.config_file], [path for path, _ in files])
+    protect_inputs([args.file, *args.library, *args.config_file], [path for path, _ in files])
     for path, data in files:
         write_output(path, data)
     return 0

@@ -65,6 +65,7 @@ class ThreadLowering(TeamLowering):
         if b.known(wave) is None:
             self.subgroup = b.resize(self.first_word(b.low(wave)), I64, signed=False)
             b.bound(self.subgroup, b.facts(wave))
+        self.occupied = min(b.facts(total).high, self.lanes)  # No later lane is ever active.
         self.filled = prod(facts.multiple for facts in size) % self.lanes == 0
         self.storage: dict[Op | None, Value] = {}  # An op that is lowered again keeps its memory.
         self.source: Op | None = None  # The op that is being lowered, if it is a collective.
@@ -242,6 +243,8 @@ class ThreadLowering(TeamLowering):
         total = value if whole else self.wordwise(self.enlisted_word, value, filler)
         prefix = filler if mode == "exclusive" else value
         for distance in (stride << bit for bit in range(size.bit_length() - 1)):
+            if distance >= self.occupied:
+                break
             other = self.partner(total, distance)
             total = b.apply(kind, other, total)
             if mode:

@@ -11,7 +11,7 @@ import numpy as np
 import op_cases
 import pytest
 from commands import run
-from op_trials import Setting, Trial
+from op_trials import Case, Setting, Trial
 from random_kernels import Generator
 from sketches import sketch
 
@@ -109,6 +109,17 @@ def test_the_examples_pass_their_cases(name, chip):
     assert (outcome.status, outcome.json["failed_sample_count"]) == (0, 0), outcome.err
     assert outcome.json["sample_count"] > 0
     assert (outcome.json["device"]["processor"], outcome.json["device"]["emulated"]) == (chip, True)
+
+
+@pytest.mark.parametrize("size", [1, 48])
+def test_idle_lanes_add_nothing_to_a_value_that_all_lanes_share(size, tmp_path):
+    cases = [
+        Case("%r = kernel.subgroup.reduce<addi> %a {cluster_size = 2, cluster_stride = 32} : i32", ("i32",), ("i32",)),
+        Case("%r = kernel.subgroup.reduce<addf> %a : bf16", ("bf16/sign",), ("bf16",)),
+        Case("%r, %s = kernel.subgroup.shuffle<up> %a, %i3, %i64 : i32, i32, i32", ("i32",), ("i32", "i1")),
+    ]  # fmt: skip
+    trial = Trial(cases, Setting(3, size, uniform="a", guard=None, lanes=64))
+    assert not trial.differences(tmp_path, EMULATOR, OLD)
 
 
 def launcher(body, parameters, **geometry):

@@ -16,6 +16,7 @@ from treadle.support.errors import Unsupported
 
 # DPP controls that swap lanes 1 and 2 apart (quad_perm), and on RDNA 4 and 8 apart (row_xmask).
 _SWAPS = {1: 0xB1, 2: 0x4E, 4: 0x164, 8: 0x168}
+_IN_PLACE = 0xE4
 # Where the hidden arguments hold the x of a coordinate, and its type.
 _HIDDEN = {"workgroup.count": (0, I32), "workgroup.size": (12, I16)}
 
@@ -45,7 +46,7 @@ class AmdLowering(ThreadLowering):
             return self.intrinsic("amdgcn.readlane", I32, word, lane, level=WAVE)
         place = b.mul(lane, 4)
         near = self.intrinsic("amdgcn.ds.bpermute", I32, place, word)
-        if (self.family, self.lanes) != ("gfx11", 64):
+        if self.family != "gfx11" or self.occupied <= 32:
             return near
         # There a permute stays in its half of the wave, so it is repeated with the halves swapped.
         zero, whole = b.constant(0, I32), self.whole
@@ -58,7 +59,7 @@ class AmdLowering(ThreadLowering):
     def partner_word(self, word: Value, distance: int) -> Value:
         b = self.b
         if distance <= (2 if self.family == "gfx9" else 8):
-            return self.intrinsic("amdgcn.update.dpp", I32, 0, word, _SWAPS[distance], 15, 15, True)
+            return self._dpp(word, _SWAPS[distance])
         if self.family != "gfx9" and distance == 16:
             straight = 0x76543210, 0xFEDCBA98
             return self.intrinsic("amdgcn.permlanex16", I32, word, word, *straight, True, False)
@@ -71,8 +72,12 @@ class AmdLowering(ThreadLowering):
         lane = self.intrinsic("amdgcn.mbcnt.hi", I32, -1, lane)
         return self.lane_word(word, b.apply("xori", lane, 32))
 
+    def _dpp(self, word: Value, control: int) -> Value:
+        return self.intrinsic("amdgcn.update.dpp", I32, 0, word, control, 15, 15, True)
+
     def enlisted_word(self, word: Value, filler: Value) -> Value:
-        return self.intrinsic("amdgcn.set.inactive", I32, word, filler)
+        """A DPP copy comes first, or LLVM takes the result to be as uniform as `word` is."""
+        return self.intrinsic("amdgcn.set.inactive", I32, self._dpp(word, _IN_PLACE), filler)
 
     def dismissed_word(self, word: Value) -> Value:
         return self.intrinsic("amdgcn.strict.wwm", I32, word)
