@@ -26,7 +26,7 @@ def domain(start: Scalar, stop: Scalar, step: Scalar = 1) -> Domain:
 
 
 @intrinsic
-def parallel(domain: Domain) -> Any:
+def parallel(source: Domain) -> Any:
     """`for i in I.parallel(d)` runs its iterations in any order, or at once.
 
     No variable passes from one to another. A tuple of domains gives tuples of coordinates.
@@ -65,7 +65,7 @@ def zeros(shape: Shape, dtype: DType) -> Tensor:
 
 @intrinsic
 def reshape(value: Tensor, shape: Shape) -> Tensor:
-    """The same elements, in row-major order, in another shape. One extent may be -1."""
+    """The same elements, in row-major order, in another shape. One extent may be -1 or `...`."""
 
 
 @intrinsic

@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any
 
 from treadle.intent.frontend.arithmetic import binary, bitcast, integers
+from treadle.intent.frontend.bounds import coordinate
 from treadle.intent.frontend.builder import Builder
 from treadle.intent.frontend.callbacks import scalar_region
 from treadle.intent.frontend.mistakes import ARGUMENT, EFFECT, SHAPE, TYPE, mistake
 from treadle.intent.frontend.shapes import (
-    coordinate,
     domain,
     domain_argument,
     indices,
@@ -73,7 +73,7 @@ _ALL_ORDERS = ("relaxed", "acquire", "release", "acq_rel")
 def _resolve(b: Builder, source: Typed | Memory, index: Any) -> tuple[tuple[Term, ...], Shape]:
     """The terms of `source[index]`, and the shape that it reads or writes.
 
-    Index tensors broadcast together, and their axes stand where they do.
+    Index tensors broadcast together, and their axes stand where the first of them does.
     """
     items = list(as_tuple(index))
     dots = [at for at, item in enumerate(items) if item is ...]
@@ -90,8 +90,9 @@ def _resolve(b: Builder, source: Typed | Memory, index: Any) -> tuple[tuple[Term
     joint = common_shape([shape_of(part) for part in parts if isinstance(part, Value)])
     shape: list[Extent] = []
     terms: list[Term] = []
-    end = None
-    for part in parts:
+    end, sliced = None, False
+    for item, part in zip(items, parts, strict=True):
+        sliced |= end is not None and (item is None or isinstance(item, slice))
         if part is None:
             shape.append(1)
         elif isinstance(part, Domain):
@@ -102,8 +103,9 @@ def _resolve(b: Builder, source: Typed | Memory, index: Any) -> tuple[tuple[Term
             if shape_of(part) and end is None:
                 shape += joint
                 end = len(shape)
-            elif shape_of(part) and end != len(shape):
-                raise mistake(SHAPE, "index tensors cannot have a slice or a domain between them")
+            elif shape_of(part) and sliced:  # NumPy would move their axes to the front.
+                message = "index tensors cannot have a slice or None between them; use a domain"
+                raise mistake(SHAPE, message)
     for at, term in enumerate(terms):
         if isinstance(term, Value) and shape_of(term):
             terms[at] = _term(b, broadcast(b, term, tuple(shape), end))

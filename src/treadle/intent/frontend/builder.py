@@ -66,6 +66,8 @@ class Builder:
     def __init__(self) -> None:
         self.root = self.scope = Scope(None)
         self.span: Span | None = None
+        self.dimensions: dict[str, Value] = {}
+        self.inputs: dict[Value, list[Value]] = {}  # Each `I.In` view, and the bounds read from it.
         self.sizes: set[Value] = set()
         self.naturals: set[Value] = set()
         self.affine: dict[Value, Affine] = {}

@@ -34,6 +34,7 @@ from treadle.intent.frontend.values import (
     Typed,
     Unset,
     describe,
+    each,
     is_literal,
     is_static,
     static,
@@ -51,6 +52,17 @@ INTRINSICS = {
     for name, build in module.INTRINSICS.items()
 }
 _CALLBACKS = ("summarize", "combine", "apply", "emit")
+# What the users of NumPy and Triton try first.
+_SPELLINGS = {
+    **{name: f"I.reduce.{name}" for name in ("sum", "any", "all")},
+    **{name: f"I.reduce.{name} or I.{name}imum" for name in ("max", "min")},
+    **{f"{kind}{n}": f"I.{kind[0]}{n}" for kind in ("float", "int") for n in (16, 32, 64)},
+    "where": "I.select",
+    "argmax": "I.arg_reduce.max",
+    "arange": "I.indices(I.domain(start, stop))",
+    "kernel": "treadle.kernel",
+    "fn": "treadle.fn",
+}
 _signature = cache(inspect.signature)
 
 
@@ -140,8 +152,10 @@ class Expressions:
             if hasattr(owner, name):
                 return _supported(plain(getattr(owner, name)))
             known = language.__all__ if owner is language else dir(owner)
-            message = f"'{ast.unparse(node.value)}' has no '{name}'{suggestion(name, known)}"
-            raise mistake(NAME, message)
+            hint = suggestion(name, known)
+            if owner is language and name in _SPELLINGS:
+                hint = f"; write {_SPELLINGS[name]}"
+            raise mistake(NAME, f"'{ast.unparse(node.value)}' has no '{name}'{hint}")
         if name not in parts:
             has = f"; it has {', '.join(parts)}" if parts else ""
             raise mistake(NAME, f"{describe(owner)} has no '{name}'{has}")
@@ -314,6 +328,8 @@ class Expressions:
         elif not (_intrinsic_name(callee) or python.is_allowed(callee)):
             wanted = "a @treadle.fn, a lambda or an intrinsic such as I.add"
             raise mistake(ARGUMENT, f"'{role}' wants {wanted}, got {describe(callee)}")
+        elif role == "combine":  # On tuples and records, it works leaf by leaf.
+            return Callback(role, partial(each, partial(self.call, callee, role)), most)
         return Callback(role, partial(self.call, callee, role), most)
 
     def _enter(self, node: ast.Lambda, items: Sequence[Any], named: dict[str, Any]) -> Any:

@@ -23,7 +23,7 @@ def translate(definition: Definition, constexprs: Mapping[str, object] | None = 
     names = definition.bind(constexprs or {})
     b = Builder()
     b.span = span = definition.span(definition.node)
-    dimensions = {name: b.argument(INDEX, name) for name in definition.dimensions}
+    b.dimensions = dimensions = {name: b.argument(INDEX, name) for name in definition.dimensions}
     b.sizes.update(dimensions.values())
     for parameter in definition.parameters:
         name, dtype = parameter.name, DTYPES[parameter.dtype]
@@ -33,6 +33,8 @@ def translate(definition: Definition, constexprs: Mapping[str, object] | None = 
             shape = [dimensions[n] if isinstance(n, str) else n for n in parameter.shape]
             view = b.argument(Shaped("view", shape, ELEMENTS[dtype]), name)
             names[name] = Memory(view, dtype, parameter.access != "in")
+            if parameter.access == "in":
+                b.inputs[view] = []
     try:
         Frame(b, definition, names).run()
     except RecursionError:

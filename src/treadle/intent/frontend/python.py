@@ -11,6 +11,7 @@ from functools import reduce
 from typing import Any
 
 from treadle.intent.frontend import arithmetic, shapes
+from treadle.intent.frontend.bounds import coordinate
 from treadle.intent.frontend.builder import Builder
 from treadle.intent.frontend.definition import plain
 from treadle.intent.frontend.mistakes import ARGUMENT, SYNTAX, TYPE, mistake
@@ -91,20 +92,22 @@ def operate(b: Builder, node: ast.AST, *items: Any) -> Any:
 
 
 def is_allowed(callee: Any) -> bool:
-    listed = any(callee is function for function in (*_PURE, *_ON_TUPLES, range))
+    listed = any(callee is function for function in (*_PURE, *_ON_TUPLES, range, slice))
     return listed or getattr(callee, "__self__", None) is math
 
 
 def call(b: Builder, callee: Any, items: tuple[Any, ...], named: dict[str, Any]) -> Any:
     """A call of a function that `is_allowed`."""
     first = items[0] if items else None
+    if callee is slice:
+        return attempt(slice, *items, **named)
     if callee is range:
         if named or not 1 <= len(items) <= 3:
             raise mistake(ARGUMENT, "range takes one to three positional arguments")
         return shapes.domain(b, *((0, first) if len(items) == 1 else items))
     if callee is enumerate and isinstance(first, Domain):
         start = items[1] if len(items) > 1 else named.get("start", 0)
-        return Enumerated(first, shapes.coordinate(b, start, "'start'"))
+        return Enumerated(first, coordinate(b, start, "'start'"))
     if callee is len and isinstance(first, Domain):
         return Typed(b.index(first.extent), dtypes.index)
     if callee is len and isinstance(first, Typed | Memory) and first.shape:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from treadle.intent.frontend.arithmetic import cast, integers
+from treadle.intent.frontend.arithmetic import cast
+from treadle.intent.frontend.bounds import coordinate
 from treadle.intent.frontend.builder import Builder
 from treadle.intent.frontend.mistakes import (
     ARGUMENT,
     ASSERTION,
+    NAME,
     OUT_OF_BOUNDS,
     SHAPE,
     STEP,
@@ -29,6 +31,7 @@ from treadle.intent.frontend.tensors import (
 from treadle.intent.frontend.values import (
     ELEMENTS,
     Domain,
+    Extent,
     Parallel,
     Record,
     Shape,
@@ -44,24 +47,25 @@ from treadle.intent.frontend.values import (
     tensor_type,
 )
 from treadle.intent.kir import ops
-from treadle.ir.core import Value
 from treadle.language import dtypes
 
 
-def coordinate(b: Builder, item: Any, what: str) -> Value:
-    """One integer, as an `index`."""
-    found = integers(b, item, dtypes.index, what)
-    if found.shape:
-        raise mistake(SHAPE, f"{what} wants a scalar, got {describe(item)}")
-    return found.value
-
-
 def shape_argument(b: Builder, shape: Any) -> Shape:
-    """Extents. One that comes out negative at run time is 0, as a domain's is."""
-    for item in as_tuple(shape):
-        if type(item) is int and item < 0:
-            raise mistake(SHAPE, f"an extent cannot be negative, got {item}")
-    return tuple(b.extent(coordinate(b, item, "an extent")) for item in as_tuple(shape))
+    return tuple(_extent(b, item) for item in as_tuple(shape))
+
+
+def _extent(b: Builder, item: Any) -> Extent:
+    """From a domain, a dimension's name or an integer, which counts as 0 if it is negative."""
+    if isinstance(item, Domain):
+        return item.extent
+    if isinstance(item, str):
+        if item not in b.dimensions:
+            names = ", ".join(b.dimensions) or "none"
+            raise mistake(NAME, f"the kernel has no dimension {item!r}; it has {names}")
+        return b.dimensions[item]
+    if type(item) is int and item < 0:
+        raise mistake(SHAPE, f"an extent cannot be negative, got {item}")
+    return b.extent(coordinate(b, item, "an extent"))
 
 
 def domain(b: Builder, start: Any, stop: Any, step: Any = 1) -> Domain:
@@ -79,7 +83,7 @@ def domain(b: Builder, start: Any, stop: Any, step: Any = 1) -> Domain:
 
 
 def subregion(b: Builder, parent: Domain, bounds: Any) -> Domain:
-    if not isinstance(bounds, slice) or bounds.step is not None:
+    if not isinstance(bounds, slice) or static(bounds.step) not in (None, 1):
         raise mistake(TYPE, "a domain takes only [start:stop]; I.indices gives its coordinates")
     if known(parent.step) != 1:
         raise mistake(TYPE, "only a domain whose step is 1 has subregions")
@@ -101,10 +105,10 @@ def domain_argument(item: Any, what: str) -> Domain:
     return item
 
 
-def _parallel(b: Builder, domain: Any) -> Parallel:
-    for item in as_tuple(domain) or [domain]:
+def _parallel(b: Builder, source: Any) -> Parallel:
+    for item in as_tuple(source) or [source]:
         domain_argument(item, "I.parallel")
-    return Parallel(domain)
+    return Parallel(source)
 
 
 def indices(b: Builder, region: Any) -> Typed:
@@ -121,7 +125,7 @@ def full(b: Builder, shape: Any, fill: Any, dtype: Any) -> Typed:
 
 def _reshape(b: Builder, value: Any, shape: Any) -> Typed:
     x, items = typed(b, value), as_tuple(shape)
-    free = [at for at, item in enumerate(items) if type(item) is int and item == -1]
+    free = [at for at, item in enumerate(items) if item is ... or static(item) == -1]
     if len(free) > 1:
         raise mistake(SHAPE, "only one extent of a reshape may be -1")
     extents = list(shape_argument(b, tuple(1 if at in free else n for at, n in enumerate(items))))

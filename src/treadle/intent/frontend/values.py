@@ -208,6 +208,9 @@ def extent_text(extent: Extent) -> str:
         return str(extent)
     if (number := known(extent)) is not None:
         return str(number)
+    if extent.op and not extent.name and "terms" in extent.op.attrs:
+        array, terms = extent.op.get("source") or extent.op["target"], extent.op["terms"]
+        return f"{array.name or '?'}{shape_text(terms)}"
     function = extent.op.kind.lanewise if extent.op else None
     if extent.name or not extent.op or not function:
         return extent.name or "?"
