@@ -140,3 +140,28 @@ def test_compile():
 def test_mistakes(command, status, message):
     outcome = run(f"treadle {command}")
     assert (outcome.status, outcome.out) == (status, "") and message in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("body", "relation"),
+    [
+        ("y[:] = x[:len(y)] + x[2:len(y) + 2]", lambda n: max(n - 2, 0)),
+        ("y[:len(x)] = x; y[len(x):2 * len(x)] = x", lambda n: 2 * n),
+        ("y[1:len(y) + 1] = 0.0", None),
+    ],
+)
+def test_the_size_of_an_output_is_found(body, relation):
+    head = 'def window(x: I.In[I.f32, ("N",)], y: I.Out[I.f32, ("M",)]):'
+    Path("w.py").write_text(f"{SOURCE}\n@treadle.kernel\n{head}\n    {body}\n")
+    outcome = run("treadle test w.py:window --json")
+    assert outcome.status == (relation is None)
+    sizes = [sample["parameters"] for sample in outcome.json["samples"]]
+    assert not relation or all(each["M"] == relation(each["N"]) for each in sizes if each["N"])
+
+
+def test_a_file_in_a_package_imports_its_neighbours():
+    Path("my_kernels").mkdir()
+    Path("my_kernels/__init__.py").touch()
+    Path("my_kernels/base.py").write_text(SOURCE)
+    Path("my_kernels/top.py").write_text("import my_kernels.base\nfrom .base import shift\n")
+    assert run("treadle compile my_kernels/top.py --stage=kir").status == 0

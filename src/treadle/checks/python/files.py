@@ -8,6 +8,7 @@ import traceback
 from contextlib import redirect_stdout
 from functools import cache
 from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
 from typing import Any
 
 from treadle.intent.interface import Kernel
@@ -54,10 +55,14 @@ def _names(path: str) -> dict[str, Any]:
 
 @cache
 def _run(path: str, text: str) -> dict[str, Any]:
-    spec = spec_from_file_location(f"treadle_input_{os.path.basename(path)[:-3]}", path)
+    root, name = Path(path).parent, f"treadle_input_{Path(path).stem}"
+    sys.path.insert(0, str(root))  # As when Python runs the file.
+    while (root / "__init__.py").exists() and root.name:
+        root, name = root.parent, f"{root.name}.{name}"
+    sys.path += [str(root), os.getcwd()]  # As when it runs a module, so that packages are found.
+    spec = spec_from_file_location(name, path)
     assert spec
-    module = sys.modules[spec.name] = module_from_spec(spec)
-    sys.path.insert(0, os.path.dirname(path))  # As when Python runs the file.
+    module = sys.modules[name] = module_from_spec(spec)
     try:
         with redirect_stdout(sys.stderr):
             exec(compile(text, path, "exec", dont_inherit=True), vars(module))

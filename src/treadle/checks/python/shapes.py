@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Mapping, Sequence
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle
 from math import prod
 from typing import Any, NamedTuple
@@ -27,6 +29,7 @@ _OPERATORS = {
 _SMALL, _MIDDLING, _LONG = (7, 5, 3, 11, 2), (37, 67, 19, 33, 17), 1031
 _MOST_POINTS = 100_000  # The product of the dimensions, which is what the interpreter may visit.
 _BENCHMARK_BITS = 20
+_LARGEST_RATIO = 4  # Of an extent of an output to the longest of the inputs.
 
 
 class Sample(NamedTuple):
@@ -35,23 +38,31 @@ class Sample(NamedTuple):
 
 
 class Shapes:
-    """`given` has numbers, or expressions in other dimensions. The rest are free."""
+    """`given` has numbers, or expressions in other dimensions. The rest are free.
 
-    def __init__(self, signature: Signature, given: Mapping[str, str]) -> None:
+    `accepts` says whether the kernel runs on some sizes, which shows how large its outputs must be.
+    """
+
+    def __init__(
+        self,
+        signature: Signature,
+        given: Mapping[str, str],
+        accepts: Callable[[Sample], bool] = lambda sample: True,
+    ) -> None:
         self._signature = signature
+        self._accepts = accepts
         names = signature.dimensions
         for name in given:
             if name not in names:
                 known = ", ".join(names) or "none"
                 raise Error(f"error: {signature.name} has no dimension {name}; it has {known}")
-        # The offsets of G groups are commonly said to number G1.
-        guessed = {
-            name: f"{name[:-1]}+1" for name in names if name[-1] == "1" and name[:-1] in names
-        }
+        # The offsets of G groups are commonly said to number G1 or G_PLUS_1.
+        groups = {name: re.sub("(_PLUS_)?1$", "", name) for name in names}
+        guessed = {name: f"{n}+1" for name, n in groups.items() if n != name and n in names}
         self._rules = {**guessed, **given}
         for name in guessed.keys() & given.keys():
             if given[name].isdigit():
-                self._rules.setdefault(name[:-1], f"{name}-1")
+                self._rules.setdefault(groups[name], f"{name}-1")
         self._free = [name for name in names if name not in self._rules]
 
     def awkward(self) -> list[Sample]:
@@ -64,6 +75,10 @@ class Shapes:
         choices = [middling, small, *(dict.fromkeys(free, size) for size in (1, 0))]
         choices += [dict.fromkeys(free, 16)] * (16 ** len(free) <= _MOST_POINTS)
         choices += [{**small, name: size} for name in free for size in (0, 1, _LONG)]
+        fitted = [self._fitted(sizes) for sizes in choices]
+        # A kernel that runs only when its output is empty must not pass.
+        if fitted != choices and any(all(s.values()) and self._runs(s) for s in fitted):
+            choices = fitted
         found = [*dict.fromkeys(tuple(self._complete(sizes).items()) for sizes in choices)]
         valid = [dict(sizes) for sizes in found if all(size >= 0 for _, size in sizes)]
         first = valid[0] if valid else self._checked(dict(found[0]))
@@ -76,7 +91,45 @@ class Shapes:
             (sum(isinstance(extent, str) for extent in shape) for shape in shapes), default=0
         )
         size = 1 << _BENCHMARK_BITS // max(rank, 1)
-        return Sample(self._checked(self._complete(dict.fromkeys(self._free, size))))
+        fitted = self._fitted(dict.fromkeys(self._free, size))
+        return Sample(self._checked(self._complete({n: fitted[n] or size for n in fitted})))
+
+    def _fitted(self, free: Sizes) -> Sizes:
+        """The sizes, with those that only outputs have moved to the limit that the kernel sets.
+
+        A window's output is the largest that reads nothing out of bounds, and a concatenation's
+        the smallest that writes nothing there.
+        """
+        loose = [name for name in free if name in self._signature.unfixed]
+        if not loose:
+            return free
+        fixed = [name for name in free if name not in loose]
+        most = _LARGEST_RATIO * (max(free.values()) + _LARGEST_RATIO)
+        # A window is commonly declared after the image that it must fit in.
+        falling = dict(zip(fixed, sorted(map(free.__getitem__, fixed), reverse=True), strict=True))
+        for inputs, start in (free, 1), (falling, 1), (free, most), (free, 0):
+            sizes = inputs | dict.fromkeys(loose, start)
+            if self._runs(sizes):
+                for name in loose:
+                    sizes[name] = self._limit(sizes, name, most, free[name])
+                return {name: sizes[name] for name in free}
+        return free
+
+    def _limit(self, sizes: Sizes, name: str, most: int, planned: int) -> int:
+        """The greatest size that runs, or else the least, or `planned` if any will do."""
+
+        def runs(size: int) -> bool:
+            return self._runs(sizes | {name: size})
+
+        if not runs(most):
+            return bisect_left(range(most), True, sizes[name], key=lambda size: not runs(size)) - 1
+        if runs(min(planned, 1)):
+            return planned
+        return bisect_left(range(most), True, key=runs)
+
+    def _runs(self, free: Sizes) -> bool:
+        sizes = self._complete(free)
+        return min(sizes.values()) >= 0 and self._accepts(Sample(sizes))
 
     def _checked(self, sizes: Sizes) -> Sizes:
         for name, size in sizes.items():

@@ -52,7 +52,17 @@ class Subject:
         for name, size in self.data.sizes.items():
             if given.get(name, str(size)) != str(size):
                 raise Error(f"error: the dimension {name} is {given[name]}, but {size} in a file")
-        return Shapes(self.signature, {**given, **{n: str(x) for n, x in self.data.sizes.items()}})
+        rules = {**given, **{name: str(size) for name, size in self.data.sizes.items()}}
+        probe = Compiled(self.compiled.kernel, self.signature.defaults, "cpu")
+
+        def accepts(sample: Sample) -> bool:
+            try:
+                self._accepted(sample, probe)
+            except Error:
+                return False
+            return True
+
+        return Shapes(self.signature, rules, accepts)
 
     def check(self, sample: Sample, ordinal: int) -> Report:
         """A report as for a Loom sample. `refused` says that the witness took none of our tries."""
@@ -102,17 +112,17 @@ class Subject:
 
     def time(self, sample: Sample, method: Method) -> Report:
         """The measurement of calls on the first made-up arguments that the kernel accepts."""
-        arguments, parameters = self._accepted(sample), self.signature.parameters
+        arguments, parameters = self._accepted(sample, self.compiled), self.signature.parameters
         arrays = [x for x in arguments if isinstance(x, np.ndarray)]
         count, cache = ring_of(len(arrays), sum(array.nbytes for array in arrays), method)
         ring = [(self.compiled, *trials.copied(parameters, arguments)) for _ in range(count)]
         return time_ring(ring, 1, cache, method)
 
-    def _accepted(self, sample: Sample) -> list[Any]:
+    def _accepted(self, sample: Sample, compiled: Compiled) -> list[Any]:
         errors = []
         for arguments in self.data.attempts(sample):
             try:
-                self.compiled(*trials.copied(self.signature.parameters, arguments))
+                compiled(*trials.copied(self.signature.parameters, arguments))
             except Error as error:
                 errors.append(error)
             else:
