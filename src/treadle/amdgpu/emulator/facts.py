@@ -8,27 +8,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
-from treadle.amdgpu.emulator.flow import BasicBlock, Step, operands_of
+from treadle.amdgpu.emulator.flow import BasicBlock, Effects, Step, address_of, operands_of
 from treadle.amdgpu.emulator.layout import VGPR
 from treadle.amdgpu.emulator.semantics import row_of
 from treadle.amdgpu.isa import Instruction, Operand
 from treadle.amdgpu.isa.instruction import EXEC, M0, NULL
+from treadle.amdgpu.objects import Descriptor
+from treadle.ir.graph import reverse_postorder
 
 MODE_REGISTER = 1
 _SCALARS = (1 << VGPR) - 1
 _EXEC = 3 << EXEC
 _KEEPS_PART = re.compile("_d16|permlane|writelane|wmma|swmmac|movrel|swaprel")
 _READS_IDLE = re.compile("lane|wmma|swmmac|_fi_|_tr_")
-
-
-class Effects(NamedTuple):
-    """Sets of registers as bits. `idle` ones are read in lanes that are off, too."""
-
-    reads: int
-    writes: int
-    idle: int
 
 
 def span_of(operand: Operand) -> int:
@@ -59,17 +52,20 @@ def hardware_register(instruction: Instruction) -> tuple[int, int, int]:
     return field & 63, first, (2 << (field >> 11)) - 1 << first
 
 
-def analyze(blocks: Sequence[BasicBlock], lanes: int, full: bool, mode: int, live: bool) -> None:
-    """Fills in the steps and blocks, given the entry's state. Unless `live`, all stays needed."""
-    effects = {s: effects_of(s.instruction) for block in blocks for s in block.steps}
-    _look_forward(blocks, effects, (1 << lanes // 32) - 1 << EXEC, full, mode)
+def analyze(blocks: Sequence[BasicBlock], descriptor: Descriptor, full: bool, live: bool) -> None:
+    """Fills in the steps and blocks, given whether EXEC starts full. Unless `live`, all stays needed."""
+    for block in blocks:
+        for step in block.steps:
+            step.effects = effects_of(step.instruction)
+    mask = (1 << descriptor.wave_size // 32) - 1 << EXEC
+    _look_forward(blocks, mask, full, descriptor.rsrc1 >> 12 & 255)
+    if (pair := descriptor.user_sgprs().get("kernarg_segment_ptr")) is not None:
+        _follow_kernarg(blocks, pair)
     if live:
-        _look_back(blocks, effects)
+        _look_back(blocks)
 
 
-def _look_forward(
-    blocks: Sequence[BasicBlock], effects: dict[Step, Effects], mask: int, full: bool, first: int
-) -> None:
+def _look_forward(blocks: Sequence[BasicBlock], mask: int, full: bool, first: int) -> None:
     """Follows the mode, and the scalar registers that hold all ones."""
     entering: dict[BasicBlock, tuple[int, int | None]] = {blocks[0]: (mask * full, first)}
     pending = {blocks[0]}
@@ -82,13 +78,31 @@ def _look_forward(
                 made = 0
                 if step.instruction.name[0] == "s":
                     made, mode = _ones(step.instruction, ones), _mode(step.instruction, mode)
-                ones = ones & ~effects[step].writes | made
+                ones = ones & ~step.effects.writes | made
             for successor in block.successors:
                 before = entering.get(successor, (ones, mode))
                 joined = before[0] & ones, mode if mode == before[1] else None
                 if entering.get(successor) != joined:
                     entering[successor] = joined
                     pending.add(successor)
+
+
+def _follow_kernarg(blocks: Sequence[BasicBlock], pair: int) -> None:
+    def overwrites(step: Step) -> bool:
+        return bool(step.effects.writes >> pair & 3) or "s_movrel" in step.instruction.name
+
+    starts = [
+        to for block in blocks if any(map(overwrites, block.steps)) for to in block.successors
+    ]
+    start = BasicBlock(blocks[0].steps)
+    lost = set(
+        reverse_postorder(start, lambda block: starts if block is start else block.successors)
+    )
+    for block in blocks:
+        for step in block.steps if block not in lost else ():
+            step.kernarg = pair
+            if overwrites(step):
+                break
 
 
 def _ones(instruction: Instruction, ones: int) -> int:
@@ -124,7 +138,7 @@ def _mode(instruction: Instruction, mode: int | None) -> int | None:
     return None if mode is None else (mode & ~mask | value << first & mask) & 255
 
 
-def _look_back(blocks: Sequence[BasicBlock], effects: dict[Step, Effects]) -> None:
+def _look_back(blocks: Sequence[BasicBlock]) -> None:
     for block in blocks:
         block.steps[0].active = block.steps[0].idle = 0
     changed = True
@@ -132,19 +146,24 @@ def _look_back(blocks: Sequence[BasicBlock], effects: dict[Step, Effects]) -> No
         changed = False
         for block in reversed(blocks):
             first = block.steps[0]
-            before = first.active, first.idle
+            before = first.active, first.idle, first.wanted
             active = block.active = _union(to.steps[0].active for to in block.successors)
             idle = block.idle = _union(to.steps[0].idle for to in block.successors)
+            wanted = block.wanted = _union(to.steps[0].wanted for to in block.successors)
             for step in reversed(block.steps):
-                reads, writes, everywhere = effects[step]
+                reads, writes, everywhere = step.effects
                 if writes & _EXEC:
                     narrows, widens = _direction(step.instruction)
                     either = active | idle
                     active, idle = active if widens else either, idle if narrows else either
                 active = active & ~writes | reads
                 idle = 0 if step.full else (idle | everywhere) & ~_SCALARS
-                step.active, step.idle = active, idle
-            changed |= before != (active, idle)
+                if address := address_of(step.instruction):
+                    wanted = wanted & ~writes | span_of(address)
+                elif wanted & writes:
+                    wanted = wanted & ~writes | reads * (step.instruction.name[0] == "v") & ~_EXEC
+                step.active, step.idle, step.wanted = active, idle, wanted
+            changed |= before != (active, idle, wanted)
 
 
 def _direction(instruction: Instruction) -> tuple[bool, bool]:

@@ -8,6 +8,7 @@ that was formed so, that a relocation names, or that follows a call; any other i
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from treadle.amdgpu.isa import Instruction, Isa, Operand, Unknown
 from treadle.amdgpu.isa.constants import signed
@@ -24,15 +25,34 @@ _NO_WAY_ON = {*ENDS, *CALLS, *INDIRECT, "s_branch", "s_code_end", UNKNOWN}
 _SUMS = "s_add_u32", "s_add_co_u32", "s_add_nc_u64"
 
 
+class Effects(NamedTuple):
+    """Sets of registers as bits. `idle` ones are read in lanes that are off, too."""
+
+    reads: int = 0
+    writes: int = 0
+    idle: int = 0
+
+
 class Step:
     """An instruction at its address, with what the analyses find to hold just before it.
 
     `active` and `idle` have a bit for each register whose value may yet be needed, in the lanes
-    that EXEC has on and off. `full` is whether EXEC has all on. `mode` is the MODE register's low
-    byte, or None if paths disagree.
+    that EXEC has on and off, and `wanted` for each that may go into an address. `full` is whether
+    EXEC has all lanes on. `mode` is the MODE register's low byte, or None if paths disagree.
+    `kernarg` is the pair of registers that came with the arguments' address, if it still has it.
     """
 
-    __slots__ = ("active", "address", "full", "idle", "instruction", "mode")
+    __slots__ = (
+        "active",
+        "address",
+        "effects",
+        "full",
+        "idle",
+        "instruction",
+        "kernarg",
+        "mode",
+        "wanted",
+    )
 
     def __init__(self, address: int, instruction: Instruction | Unknown) -> None:
         self.address = address
@@ -40,7 +60,10 @@ class Step:
             instruction = Instruction(UNKNOWN, "", instruction.code, (), {})
         self.instruction = instruction
         self.active = self.idle = -1
+        self.wanted = 0
+        self.effects = Effects()
         self.full = False
+        self.kernarg: int | None = None
         self.mode: int | None = None
 
     @property
@@ -54,7 +77,7 @@ class Step:
 
 
 class BasicBlock:
-    """`active` and `idle` hold at its end. `is_open` if it ends in a jump that may go anywhere."""
+    """Its sets of registers hold at its end. `is_open` if it ends in a jump to who knows where."""
 
     def __init__(self, steps: list[Step]) -> None:
         self.steps = steps
@@ -62,6 +85,7 @@ class BasicBlock:
         self.successors: list[BasicBlock] = []
         self.is_open = False
         self.active = self.idle = -1
+        self.wanted = 0
 
 
 def blocks_of(code_object: CodeObject, isa: Isa, entry: int) -> list[BasicBlock]:
@@ -91,6 +115,15 @@ def operands_of(instruction: Instruction) -> list[Operand]:
         for operand in (*part.operands, *part.implicit)
         if operand.kind in ("vgpr", "scalar")
     ]
+
+
+def address_of(instruction: Instruction) -> Operand | None:
+    """The VGPRs of an access whose address is just them plus a scalar."""
+    encoding, modifiers = instruction.encoding, instruction.modifiers
+    plain = modifiers.get("offen") and not (modifiers.get("idxen") or modifiers.get("offset"))
+    if encoding in ("GLOBAL", "FLAT", "DS") or (encoding == "MUBUF" and plain):
+        return instruction.get("addr") or instruction.get("vaddr")
+    return None
 
 
 def _explore(

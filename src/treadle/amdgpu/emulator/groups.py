@@ -15,6 +15,7 @@ from treadle.amdgpu.emulator.layout import (
     PACKET,
     REGION_BITS,
     VGPR,
+    WINDOW_WORDS,
     Fault,
     Launch,
     Wave,
@@ -37,23 +38,28 @@ def plan() -> Op:
     return b.function("plan", [b.mul(b.mul(x, y), z)])
 
 
-def run(unit: Unit, kernel: KernelCode, live: int) -> Op:
-    """`live` has the registers that may be read before they are written, which start as zero."""
-    groups = _Groups(unit, kernel, live)
+def run(unit: Unit, kernel: KernelCode, live: int, take_turns: bool) -> Op:
+    """`live` has the registers that may be read before they are written, which start as zero.
+
+    Waves that need not `take_turns` run to their ends one after another, in one state.
+    """
+    groups = _Groups(unit, kernel, live, take_turns)
+    groups.b.loop(0, groups.states.value, 1, groups.prepare, unroll=0)
     groups.b.loop(*groups.b.root.block.args[-2:], 1, groups.group, unroll=0)
     return groups.b.function("run")
 
 
 class _Groups:
-    def __init__(self, unit: Unit, kernel: KernelCode, live: int) -> None:
-        self.unit, self.kernel, self.live = unit, kernel, live
+    def __init__(self, unit: Unit, kernel: KernelCode, live: int, take_turns: bool) -> None:
+        self.unit, self.kernel, self.live, self.take_turns = unit, kernel, live, take_turns
         self.b = b = Builder([Value(type) for type in (*_ARGUMENTS, I64, I64)])
         self.launch, _, self.ids = b.root.block.args[:3]
         self.items, self.lds_bytes = self._word(Launch.ITEMS), self._word(Launch.LDS_BYTES)
         self.waves = self.items + (unit.lanes - 1) >> unit.lanes.bit_length() - 1
-        self.size = unit.vgpr(unit.vgprs) + -(-unit.lanes * unit.scratch // 64) * 64
+        self.size = unit.leader(unit.vgprs) + -(-unit.lanes * unit.scratch // 64) * 64
         self.lds_room = self.lds_bytes + 63 & -64
-        total = self.lds_room + self.waves * self.size
+        self.states = self.waves if take_turns else self.waves.like(1)
+        total = self.lds_room + self.states * self.size
         self.memory = b.emit("wave.scratch", [BUFFER], bytes=total.value).result
         self.lds = Number(b, b.address(self.memory))
 
@@ -61,7 +67,9 @@ class _Groups:
         return Number(self.b, self.b.load(I64, self.launch, 8 * field))
 
     def _state(self, wave: Value) -> Value:
-        return self.b.pointer((self.lds + self.lds_room + self.b.mul(wave, self.size)).value)
+        return self.b.pointer(
+            (self.lds + self.lds_room + self.b.mul(wave, self.size * self.take_turns)).value
+        )
 
     def group(self, number: Value) -> None:
         b, zeros = self.b, self.b.constant(0, vector(16, I32))
@@ -71,28 +79,47 @@ class _Groups:
             ids.append(rest.apply("remui", count).to("u32"))
             rest = rest.apply("divui", count)
         b.loop(0, self.lds_room.value, 64, lambda at: b.store(zeros, self.memory, at), unroll=0)
-        b.loop(0, self.waves.value, 1, lambda wave: self._start(number, ids, wave), unroll=0)
-        b.repeat([b.constant(0, I1)], self._round, lambda paused: [paused])
 
-    def _start(self, group: Value, ids: list[Number], wave: Value) -> None:
+        def start(wave: Value) -> None:
+            state = self._state(wave)
+            self._start(state, number, ids, wave)
+            entry = b.constant(self.kernel.entry)
+            if self.take_turns:
+                b.store(entry, state, Wave.PLACE)
+                b.store(b.constant(0), state, Wave.STEPS)
+            else:
+                b.emit("func.call", [I64], callee="wave", operands=[state, entry])
+
+        b.loop(0, self.waves.value, 1, start, unroll=0)
+        if self.take_turns:
+            b.repeat([b.constant(0, I1)], self._round, lambda paused: [paused])
+        else:
+            self._heed_stop(self._state(number), b.constant(self.kernel.entry))
+
+    def prepare(self, wave: Value) -> None:
+        """Fills in what is the same for every workgroup."""
         b, unit, state = self.b, self.unit, self._state(wave)
-        scratch = b.add(b.address(state), unit.vgpr(unit.vgprs))
         for field, value in {
-            Wave.PLACE: b.constant(self.kernel.entry),
-            Wave.STEPS: b.constant(0),
             Wave.LAUNCH: b.address(self.launch),
+            Wave.KERNARG: self._word(Launch.REGIONS + 2 * WINDOW_WORDS * KERNARG).value,
             Wave.LDS: self.lds.value,
             Wave.LDS_BYTES: self.lds_bytes.value,
-            Wave.SCRATCH: scratch,
-            Wave.GROUP: group,
-            Wave.INDEX: wave,
+            Wave.SCRATCH: b.add(b.address(state), unit.leader(unit.vgprs)),
         }.items():
             b.store(value, state, field)
+
+    def _start(self, state: Value, group: Value, ids: list[Number], wave: Value) -> None:
+        b, unit = self.b, self.unit
+        b.store(group, state, Wave.GROUP)
+        b.store(wave, state, Wave.INDEX)
         scalars, whole = self._scalars(ids, Number(b, wave)), vector(unit.lanes, I32)
         for number in range(VGPR):
             if self.live >> number & 1 and not Wave.PLACE <= 4 * number <= Wave.NOTE + 8:
                 b.store(scalars.get(number, ids[0].like(0)).value, state, 4 * number)
         b.store(b.load(whole, self.ids, b.mul(wave, unit.stride)), state, unit.vgpr(0))
+        for row in range(unit.lanes // unit.row):
+            first = b.load(I32, self.ids, b.add(b.mul(wave, unit.stride), 4 * unit.row * row))
+            b.store(first, state, unit.leader(0, row))
         unset = (self.live >> VGPR & (1 << unit.vgprs) - 1) | 1
         # One loop for each stretch of registers.
         for stretch in re.finditer("1+", f"{unset - 1:b}"[::-1]):
@@ -142,11 +169,13 @@ class _Groups:
         steps, pc = Number(b, b.load(I64, state, Wave.STEPS)), (place & -2).value
         fuel = (self._word(Launch.MAX_STEPS) - steps).as_signed.min(_TURN)
         b.branch((fuel <= 0).value, lambda: unit.fail(b, state, Fault.STEPS, pc))
-        b.branch(
-            self._word(Launch.STOP).ne(0).value, lambda: unit.fail(b, state, Fault.STOPPED, pc)
-        )
+        self._heed_stop(state, pc)
         b.store(fuel.value, state, Wave.FUEL)
         reached = b.emit("func.call", [I64], callee="wave", operands=[state, pc]).result
         b.store((steps + fuel - b.load(I64, state, Wave.FUEL)).value, state, Wave.STEPS)
         b.store(reached, state, Wave.PLACE)
         return reached
+
+    def _heed_stop(self, state: Value, pc: Value) -> None:
+        asked = self._word(Launch.STOP).ne(0).value
+        self.b.branch(asked, lambda: self.unit.fail(self.b, state, Fault.STOPPED, pc))

@@ -17,6 +17,7 @@ from treadle.amdgpu.emulator.layout import (
     KERNARG,
     MOST_REGIONS,
     REGION_BITS,
+    SPANS,
     WINDOW_WORDS,
     Launch,
 )
@@ -112,8 +113,9 @@ def launch_words(kernel: KernelCode, regions: Sequence[Region]) -> NDArray[np.in
     table: list[int] = []
     for number, (_, data, writable) in enumerate(regions):
         host, start = data.ctypes.data, number << REGION_BITS
-        table += host, start, data.nbytes, 0
-        table += host + writable.start, start + writable.start, len(writable), 0
+        for window in range(data.nbytes), writable:
+            table += host + window.start, start + window.start, len(window)
+            table += (max(len(window) - span + 1, 0) for span in SPANS)
     words[Launch.REGIONS :][: len(table)] = table
     return words
 

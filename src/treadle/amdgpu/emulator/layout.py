@@ -13,6 +13,7 @@ MOST_REGIONS = 1 << 48 - REGION_BITS
 # The top words of flat addresses that mean LDS and scratch.
 SHARED_APERTURE, PRIVATE_APERTURE = 0x10000, 0x20000
 
+ROW = 16  # The fewest lanes that fast paths take together.
 VGPR = 256  # Scalar registers keep their own numbers, and v0 follows them.
 TEMPORARIES = -1, -2, -3  # VGPRs of our own, below v0.
 ENDED = -1  # As a wave's place. Any other is even if it is paused, and odd at a barrier.
@@ -31,7 +32,8 @@ class Wave(IntEnum):
     GROUP = 568
     INDEX = 576
     RECORDS = 584  # The size that the descriptor of the current buffer access gives.
-    NOTE = 592  # Sixteen bytes on their way to the trace.
+    KERNARG = 592
+    NOTE = 600  # Sixteen bytes on their way to the trace.
 
 
 class Launch(IntEnum):
@@ -53,9 +55,11 @@ class Window(IntEnum):
     HOST = 0
     START = 1
     LENGTH = 2
+    ROOMS = 3  # For each of `SPANS`, how many offsets there are at which that many bytes fit.
 
 
-WINDOW_WORDS = 4
+SPANS = 4, 16, 32, 64, 128
+WINDOW_WORDS = Window.ROOMS + len(SPANS)
 
 
 class Fault(Enum):

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from treadle.amdgpu.emulator import transfers
 from treadle.amdgpu.emulator.atomics import UPDATES
-from treadle.amdgpu.emulator.layout import TEMPORARIES, Fault, Wave
+from treadle.amdgpu.emulator.layout import KERNARG, REGION_BITS, TEMPORARIES, Fault, Wave
 from treadle.amdgpu.emulator.numbers import Number, Pair, width_of
 from treadle.amdgpu.emulator.registers import Registers
 from treadle.amdgpu.emulator.transfers import BUFFER, FLAT, GLOBAL, LDS, OFFSET, SCRATCH, Form
 from treadle.amdgpu.emulator.unit import Refused
 from treadle.amdgpu.isa import Instruction, Operand
 from treadle.amdgpu.isa.instruction import EXEC, M0, NULL
+from treadle.loom.types import I32, I64, INTEGERS
 
 _PLACE, _DATA = TEMPORARIES[0], TEMPORARIES[2]  # `_DATA` may take two.
 _PLAIN = re.compile(
@@ -55,6 +56,8 @@ def scalar_load(r: Registers, instruction: Instruction) -> None:
         offset, start = r.wide(added) + instruction.modifiers.get("offset", 0), r.wide(base)
         whole = -min(form.size, 4)
         if "buffer" not in instruction.name:
+            if _load_arguments(r, form, result, (start + offset & whole).known):
+                return
             r.forget(result.value, result.count)
             r.call(transfers.load_scalars, form, 4 * result.value, start + offset & whole, pc)
             return
@@ -68,6 +71,21 @@ def scalar_load(r: Registers, instruction: Instruction) -> None:
             b.branch(
                 (at < size).value, partial(r.unit.call, b, transfers.load_scalars, part, *arguments)
             )
+
+
+def _load_arguments(r: Registers, form: Form, result: Operand, address: int | None) -> bool:
+    """Needs no check, if the address is known to lie among the kernel's arguments."""
+    b, offset = r.b, (address or 0) - (KERNARG << REGION_BITS)
+    if not 0 <= offset <= r.unit.kernarg - form.size:
+        return False
+    arguments, element = (
+        b.pointer(b.load(I64, r.state, Wave.KERNARG)),
+        INTEGERS[8 * min(form.size, 4)],
+    )
+    for word in range(result.count):
+        value = b.resize(b.load(element, arguments, offset + 4 * word), I32, form.signed)
+        r.set_scalar(result.value + word, Number(b, value))
+    return True
 
 
 def vector_memory(r: Registers, instruction: Instruction) -> None:
@@ -87,9 +105,12 @@ def vector_memory(r: Registers, instruction: Instruction) -> None:
     r.close()
 
     def call(register: int, added: int = 0, *more: int) -> None:
+        if r.shaped_transfer:
+            return r.shaped_transfer(form, address.register, register, address.base + added)
         routine = transfers.lane_by_lane if more else transfers.transfer
         first, place, *others = map(r.unit.vgpr, (register, address.register, *more))
         r.call(routine, form, first, place, address.base + added, r.exec, r.step.address, *others)
+        return None
 
     words = -(-form.size // 4)
     if form.action not in ("load", "store"):

@@ -7,6 +7,7 @@ Integers narrower than 32 bits are held extended to 32, and floats narrower than
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from treadle.ir.core import Value
@@ -31,6 +32,7 @@ FLOATS = {"f16": F16, "bf16": BF16, "f32": F32, "f64": F64, "fp8": F8E4M3, "bf8"
 UP, DOWN, TO_ZERO = 1, 2, 3  # The hardware's rounding modes. 0 is to nearest even.
 
 
+@cache
 def width_of(type: str) -> int:
     """The bits of a type as mnemonics spell it, such as `u24` or `bf16`."""
     return int(type.lstrip("biufp"))
@@ -161,8 +163,8 @@ class Number:
     def field(self, type: str, index: int = 0) -> Number:
         """One of the elements of a type that these bits hold, lowest first."""
         bits, word = width_of(type), self.bits
-        if type in FLOATS and bits >= 32:
-            return word.as_float
+        if bits == self.width:
+            return word.as_float if type in FLOATS else Number(self.b, word.value, type[0] == "i")
         if type == "bf16":
             return (word & 0xFFFF0000 if index else word << 16).as_float
         if type in FLOATS:
@@ -177,7 +179,7 @@ class Number:
         """The bits of this number in a type, with zeros above them."""
         if type not in FLOATS:
             word = self.to("u64" if width_of(type) == 64 else "u32")
-            return word & (1 << width_of(type)) - 1
+            return word & (1 << width_of(type)) - 1 if width_of(type) < 32 else word
         rounded = self._resized(FLOATS[type])
         code = rounded.bits.to("u64" if type == "f64" else "u32")
         if not rounding or rounded.width >= self.width:

@@ -11,8 +11,17 @@ the same throughout a run, which computes all lanes and applies EXEC only as it 
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from treadle.amdgpu.emulator.flow import Step
-from treadle.amdgpu.emulator.layout import PRIVATE_APERTURE, SHARED_APERTURE, VGPR, Fault
+from treadle.amdgpu.emulator.layout import (
+    KERNARG,
+    PRIVATE_APERTURE,
+    REGION_BITS,
+    SHARED_APERTURE,
+    VGPR,
+    Fault,
+)
 from treadle.amdgpu.emulator.numbers import Number, Pair
 from treadle.amdgpu.emulator.unit import Build, Refused, Unit
 from treadle.amdgpu.isa import Operand
@@ -25,12 +34,17 @@ _LONGEST_RUN = 400  # In ops. LLVM's time for a block grows faster than the bloc
 
 
 class Registers:
-    """The builder is inside the open run if there is one, and else in the block."""
+    """The builder is inside the open run if there is one, and else in the block.
 
-    def __init__(self, unit: Unit, b: Builder, state: Value, step: Step) -> None:
+    A block that `is_hot` is worth longer code: its runs are unrolled, and short routines inlined.
+    """
+
+    def __init__(self, unit: Unit, b: Builder, state: Value, step: Step, is_hot: bool) -> None:
         self.unit, self.b, self.state, self.step = unit, b, state, step
-        self.block = b.scope
+        self.block, self.is_hot = b.scope, is_hot
         self.following = -1, -1
+        # Takes a form, a register for the address, one for the data and a base; see `leaders`.
+        self.shaped_transfer: Callable[..., None] | None = None
         self.words = vector(unit.chunk, I32)
         self.mask_words = unit.lanes // 32
         self._scalars: dict[int, Value] = {}
@@ -47,6 +61,9 @@ class Registers:
         if step.full:
             for word in range(self.mask_words):
                 self._scalars[EXEC + word] = self.b.constant(-1, I32)
+        if step.kernarg is not None:
+            for word, part in enumerate(divmod(KERNARG << REGION_BITS, 1 << 32)[::-1]):
+                self._scalars[step.kernarg + word] = self.b.constant(part, I32)
         if self._run and len(self._run.block.ops) > _LONGEST_RUN:
             self.close()
 
@@ -137,6 +154,11 @@ class Registers:
         self._vectors[number] = word.bits.value
         self._written[number] = None
 
+    def vacate(self, number: int) -> None:
+        """Ends the run if it has used a register whose home is about to be written."""
+        if number in self._vectors:
+            self.close()
+
     def table(self, buffer: Value, start: int = 0) -> Number:
         """The chunk's share of words in memory, of which there is one for each lane."""
         offset = self.open()
@@ -144,6 +166,8 @@ class Registers:
 
     def spread(self, scalar: Number) -> Number:
         self.open()
+        if scalar.known is not None:
+            return scalar.like(self.b.constant(scalar.known, self.words))
         with self.b.inside(self.block):
             return scalar.like(self.b.tile(scalar.value, self.unit.chunk))
 
@@ -210,7 +234,7 @@ class Registers:
             step=b.constant(4 * unit.chunk),
             inits=[zero] * len(masks),
             bounded=True,
-            unroll=0,
+            unroll="full" if self.is_hot else 0,
         )
         for number, bits in zip(masks, loop.results, strict=True):
             self.set_wide(self.mask_register(number), Number(b, bits))
@@ -222,6 +246,15 @@ class Registers:
         values = [x.value if isinstance(x, Number) else x for x in arguments]
         with self.b.inside(self.block):
             return self.unit.call(self.b, build, form, self.state, *values)
+
+    def inline(self, build: Build, form: object, *arguments: Number | int) -> None:
+        """The same as `call`, but a hot block gets its own copy of the routine."""
+        if not self.is_hot:
+            self.call(build, form, *arguments)
+            return
+        values = [x.value if isinstance(x, Number) else self.b.constant(x) for x in arguments]
+        with self.b.inside(self.block):
+            build(self.unit, self.b, form, self.state, *values)
 
     def require(self, condition: Number, fault: Fault, detail: Number) -> None:
         def fail() -> None:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from treadle.amdgpu.emulator import launches
 from treadle.amdgpu.emulator.faults import explain
-from treadle.amdgpu.emulator.layout import Launch
+from treadle.amdgpu.emulator.layout import ROW, Launch
 from treadle.amdgpu.isa import Isa, isa_for
 from treadle.amdgpu.objects import CodeObject, KernelCode
 from treadle.amdgpu.runner import Checked, Triple
@@ -72,7 +72,7 @@ class Emulator:
         if prod(grid) >= 2**62:
             raise Error(f"error: a grid of {prod(grid)} workgroups is too large")
         lds = launches.lds_bytes(code_object, kernel, shared)
-        program = self._program(code_object, kernel, prod(block) % kernel.wave_size == 0)
+        program = self._program(code_object, kernel, block)
         if code_object not in self._images:
             self._images[code_object] = launches.load_image(code_object)
         image, shape = self._images[code_object], (grid, block, shared)
@@ -91,9 +91,14 @@ class Emulator:
             raise explain(stop, kernel, isa, self.spans, regions, **figures) from None
 
     def _program(
-        self, code_object: CodeObject, kernel: KernelCode, whole: bool
+        self, code_object: CodeObject, kernel: KernelCode, block: Triple
     ) -> Callable[..., None]:
-        options = {"whole": whole, "traced": bool(self.trace), "check_waits": self.check_waits}
+        options = {
+            "whole": prod(block) % kernel.wave_size == 0,
+            "width": next(n for n in (kernel.wave_size, ROW, 1) if block[0] % n == 0),
+            "traced": bool(self.trace),
+            "check_waits": self.check_waits,
+        }
         known = _programs.setdefault(code_object, {})
         key = kernel.name, self.target, *options.values()
 

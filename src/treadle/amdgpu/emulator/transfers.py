@@ -15,7 +15,9 @@ from treadle.amdgpu.emulator.atomics import update
 from treadle.amdgpu.emulator.layout import (
     PRIVATE_APERTURE,
     REGION_BITS,
+    ROW,
     SHARED_APERTURE,
+    SPANS,
     WINDOW_WORDS,
     Fault,
     Launch,
@@ -36,8 +38,6 @@ OFFSET = "offset"  # `base` plus one register.
 BUFFER = "buffer"  # The same, but an offset past `Wave.RECORDS` reads zeros and writes nothing.
 LDS, SCRATCH = "LDS", "scratch"  # One register plus `base`, in 32 bits.
 
-_ROW = 16
-
 
 class Form(NamedTuple):
     """`size` is each lane's bytes. `action` is `load`, `store`, or an atomic's name."""
@@ -48,18 +48,28 @@ class Form(NamedTuple):
     signed: bool = False
 
 
+def is_wide(form: Form) -> bool:
+    return form.space in (FLAT, GLOBAL)
+
+
 class _View(NamedTuple):
     """Memory that may be touched: its host address, its device address, and its bytes."""
 
     host: Number
     start: Number
     length: Number
+    rooms: Sequence[Number] = ()
 
     def holds(self, address: Number, size: int) -> Number:
-        return address - self.start < room_for(address.b, self.length.value, size)
+        return self.reaches(address - self.start, size)
+
+    def reaches(self, offset: Number, size: int) -> Number:
+        if self.rooms and size in SPANS:
+            return offset < self.rooms[SPANS.index(size)]
+        return offset < room_for(offset.b, self.length.value, size)
 
     def at(self, address: Number) -> Number:
-        return self.host - self.start + address
+        return self.host + (address - self.start)
 
 
 def _word(b: Builder, buffer: Value, offset: Value | int) -> Number:
@@ -71,7 +81,10 @@ def _region(unit: Unit, state: Value, address: Number, writes: bool) -> _View:
     b, launch = address.b, _word(address.b, state, Wave.LAUNCH)
     row = (address >> REGION_BITS).min(unit.regions) * (16 * WINDOW_WORDS)
     place, first = b.pointer((launch + row).value), Launch.REGIONS + WINDOW_WORDS * writes
-    return _View(*(_word(b, place, 8 * (first + field)) for field in Window))
+    words = [_word(b, place, 8 * (first + field)) for field in range(WINDOW_WORDS)]
+    return _View(
+        words[Window.HOST], words[Window.START], words[Window.LENGTH], words[Window.ROOMS :]
+    )
 
 
 def _load(type: Type, host: Number) -> Value:
@@ -82,7 +95,7 @@ def _store(value: Value, host: Number) -> None:
     host.b.store(value, host.b.pointer(host.value))
 
 
-class _Access:
+class Access:
     """`data`, `result` and `place` are the homes of registers."""
 
     def __init__(self, unit: Unit, b: Builder, form: Form, arguments: Sequence[Value]) -> None:
@@ -91,7 +104,7 @@ class _Access:
         self.data, self.place, self.base, self.mask, self.pc, *self.more = (
             Number(b, value) for value in arguments[1:]
         )
-        self.is_wide = form.space in (FLAT, GLOBAL)
+        self.is_wide = is_wide(form)
         self.is_local = form.space in (LDS, SCRATCH)
         self.element = INTEGERS[8 * min(form.size, 4)]
         self.count = -(-form.size // 4)
@@ -141,8 +154,48 @@ class _Access:
             differences = [*differences, *tops]
         return Number(b, b.any(reduce(Number.__or__, differences).ne(0).value))
 
-    def chunks(self, first: int = 0, count: int = 0) -> range:
-        return range(first, first + (count or self.unit.lanes), self.unit.chunk)
+    def chunks(self) -> range:
+        return range(0, self.unit.lanes, self.unit.chunk)
+
+    def address_from(self, low: Number, high: Number) -> Number:
+        if self.is_local:
+            return (low + self.base.to("u32")).to("u64")
+        return self.base + Pair(low, high).whole
+
+    def by_rows(
+        self,
+        step: int,
+        addresses: Sequence[Number],
+        offsets: Sequence[Number],
+        tests: Sequence[Number],
+        otherwise: Callable[[], None],
+    ) -> None:
+        """Moves rows that start at `addresses`, if all lanes are on, in bounds and pass `tests`."""
+        b, chunk, row = self.b, self.unit.chunk, self.unit.lanes // len(addresses)
+        span = step * (row - 1) + self.form.size
+        view = self.view(self.form.space, addresses[0], 0)
+        farthest = reduce(Number.max, [address - view.start for address in addresses])
+        fits = self.mask.eq(self.unit.everyone) & view.reaches(farthest, span)
+        if self.form.space == BUFFER:
+            fits &= self.in_records(reduce(Number.max, offsets), span)
+
+        def move() -> None:
+            for at in self.chunks():
+                place = view.at(addresses[at // row]) + step * (at % row)
+                if self.form.action == "store":
+                    _store(
+                        b.resize(self.register(self.data, at, 0, chunk).value, self.element), place
+                    )
+                    continue
+                for word in range(self.count):
+                    if step:
+                        found = _load(vector(chunk, self.element), place)
+                    elif at % row == 0:
+                        equal[word] = b.tile(_load(self.element, place + 4 * word), chunk)
+                    self.set_register(found if step else equal[word], self.data, at, word)
+
+        equal: dict[int, Value] = {}
+        b.branch(reduce(Number.__and__, tests, fits).value, move, otherwise, likely=True)
 
     def in_records(self, offset: Number, size: int) -> Number:
         return offset.to("u64") + size <= _word(self.b, self.state, Wave.RECORDS)
@@ -153,14 +206,14 @@ class _Access:
 
 def transfer(unit: Unit, b: Builder, form: Form, *arguments: Value) -> None:
     """Loads or stores. The arguments are the state, `data`, `place`, `base`, EXEC and the pc."""
-    access = _Access(unit, b, form, arguments)
+    access = Access(unit, b, form, arguments)
     if form.space == SCRATCH or (form.size > 4 and form.action == "store"):
         return _scattered(unit, b, form, *arguments)
     step = access.register(access.place, 1) - access.register(access.place, 0)
 
     def otherwise() -> None:
         if form.action == "load":
-            b.branch(step.eq(0).value, lambda: _by_rows(access, 0), onward)
+            b.branch(step.eq(0).value, lambda: _test_rows(access, 0), onward)
         else:
             onward()
 
@@ -169,45 +222,27 @@ def transfer(unit: Unit, b: Builder, form: Form, *arguments: Value) -> None:
 
     if form.size > 4:
         return otherwise()
-    b.branch(step.eq(form.size).value, lambda: _by_rows(access, form.size), otherwise)
+    b.branch(step.eq(form.size).value, lambda: _test_rows(access, form.size), otherwise)
     return None
 
 
-def _by_rows(access: _Access, step: int) -> None:
-    b, unit, form = access.b, access.unit, access.form
-    chunk, rows = unit.chunk, range(0, unit.lanes, _ROW)
-    origin, span = access.origin(0), step * (_ROW - 1) + form.size
-    firsts = {row: access.offsets(row) for row in rows}
-    addresses = {row: origin + first.to("u64") for row, first in firsts.items()}
-    view = access.view(form.space, addresses[0], 0)
-    fits, differences = access.mask.eq(unit.everyone), []
-    for row, first in firsts.items():
-        fits &= view.holds(addresses[row], span) & (first <= 2**32 - span)
-        if form.space == BUFFER:
-            fits &= access.in_records(first, span)
-        for at in access.chunks(row, _ROW):
-            steps = b.constant([step * (at - row + n) for n in range(chunk)], vector(chunk, I32))
-            differences.append(access.offsets(at, chunk) - b.tile(first.value, chunk) ^ steps)
-
-    def move() -> None:
-        for row in rows:
-            host = view.at(addresses[row])
-            for at in access.chunks(row, _ROW):
-                place = host + step * (at - row)
-                if form.action == "store":
-                    words = access.register(access.data, at, 0, chunk).value
-                    _store(b.resize(words, access.element), place)
-                    continue
-                for word in range(access.count):
-                    found = _load(shaped(chunk if step else 1, access.element), place + 4 * word)
-                    access.set_register(b.tile(found, 1 if step else chunk), access.data, at, word)
-
-    fits &= ~access.mismatch(differences)
-    b.branch(fits.value, move, lambda: access.fall_back(_scattered), likely=True)
+def _test_rows(access: Access, step: int) -> None:
+    b, chunk = access.b, access.unit.chunk
+    firsts = {row: access.offsets(row) for row in range(0, access.unit.lanes, ROW)}
+    differences = []
+    for at in access.chunks():
+        steps = b.constant([step * (at % ROW + n) for n in range(chunk)], vector(chunk, I32))
+        differences.append(
+            access.offsets(at, chunk) - b.tile(firsts[at & -ROW].value, chunk) ^ steps
+        )
+    lows = list(firsts.values())
+    tests = [~access.mismatch(differences), *(low < 2**32 - step * ROW for low in lows if step)]
+    addresses = [access.origin(0) + low.to("u64") for low in lows]
+    access.by_rows(step, addresses, lows, tests, lambda: access.fall_back(_scattered))
 
 
 def _scattered(unit: Unit, b: Builder, form: Form, *arguments: Value) -> None:
-    access, chunk = _Access(unit, b, form, arguments), unit.chunk
+    access, chunk = Access(unit, b, form, arguments), unit.chunk
     origin, view = access.origin(0), access.view(form.space, access.address(0), 0)
     # The offsets that are in bounds run from `least` up to `most`.
     ahead = (view.start - origin).as_signed
@@ -238,7 +273,7 @@ def _scattered(unit: Unit, b: Builder, form: Form, *arguments: Value) -> None:
     b.branch(fits.value, gather, lambda: access.fall_back(lane_by_lane), likely=True)
 
 
-def _move_lane(access: _Access, lane: Number, host: Number, words: range) -> None:
+def _move_lane(access: Access, lane: Number, host: Number, words: range) -> None:
     for word in words:
         if access.form.action == "load":
             access.set_register(_load(access.element, host + 4 * word), access.data, lane, word)
@@ -247,7 +282,7 @@ def _move_lane(access: _Access, lane: Number, host: Number, words: range) -> Non
             _store(access.b.resize(value, access.element), host + 4 * word)
 
 
-def _move_quads(access: _Access, first: Number, places: Sequence[Number]) -> None:
+def _move_quads(access: Access, first: Number, places: Sequence[Number]) -> None:
     """Moves four words for each lane of a chunk, by transposing squares of four."""
     b, chunk = access.b, len(places)
     if access.form.action == "load":
@@ -273,7 +308,7 @@ def _transposed(b: Builder, rows: Sequence[Value]) -> list[Value]:
 
 def lane_by_lane(unit: Unit, b: Builder, form: Form, *arguments: Value) -> None:
     """An atomic takes two more arguments: the homes of its second operand and of its result."""
-    access = _Access(unit, b, form, arguments)
+    access = Access(unit, b, form, arguments)
     is_atomic = form.action not in ("load", "store")
 
     def touch(space: str, lane: Number, address: Number, words: range) -> None:
@@ -318,7 +353,7 @@ def lane_by_lane(unit: Unit, b: Builder, form: Form, *arguments: Value) -> None:
     each_lane(b, access.mask.value, unit.lanes, visit)
 
 
-def _atomic(access: _Access, lane: Number, address: Number, host: Number, shared: bool) -> None:
+def _atomic(access: Access, lane: Number, address: Number, host: Number, shared: bool) -> None:
     """Only memory that is `shared` between workgroups can be reached by another thread."""
     b, form, (second, result) = access.b, access.form, access.more
     aligned = ((host | address) & form.size - 1).eq(0)

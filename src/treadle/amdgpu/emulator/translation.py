@@ -8,8 +8,9 @@ from treadle.amdgpu.emulator import groups
 from treadle.amdgpu.emulator.facts import analyze
 from treadle.amdgpu.emulator.faults import DETAILS, missing_wait
 from treadle.amdgpu.emulator.flow import blocks_of
-from treadle.amdgpu.emulator.launches import region_count, scratch_bytes
-from treadle.amdgpu.emulator.lift import lift
+from treadle.amdgpu.emulator.layout import ROW, VGPR
+from treadle.amdgpu.emulator.lift import lift, may_return_early
+from treadle.amdgpu.emulator.shapes import find_shapes
 from treadle.amdgpu.emulator.unit import Unit
 from treadle.amdgpu.emulator.waits import find_hazard
 from treadle.amdgpu.isa import isa_for
@@ -29,27 +30,31 @@ def translate(
     spans: Mapping[int, Span],
     *,
     whole: bool,
+    width: int,
     traced: bool,
     check_waits: bool,
 ) -> Program:
-    """`whole` says that every wave starts with all its lanes on."""
+    """`whole` says that every wave starts with all its lanes on. `width` divides the block's x."""
     isa, descriptor = isa_for(code_object.chip.name, kernel.wave_size), kernel.descriptor
     blocks = blocks_of(code_object, isa, kernel.entry)
     if check_waits and (hazard := find_hazard(blocks, isa.generation)):
         raise missing_wait(hazard, kernel, isa, spans)
-    analyze(blocks, kernel.wave_size, whole, descriptor.rsrc1 >> 12 & 255, live=not traced)
-    used = max(step.instruction.registers()[0] for block in blocks for step in block.steps)
-    unit = Unit(
-        isa.generation,
-        kernel.wave_size,
-        target.vector_bits // 32,
-        max(used, min(descriptor["next_free_vgpr"], 256)),
-        scratch_bytes(kernel),
-        region_count(kernel),
-    )
+    analyze(blocks, descriptor, whole, live=not traced)
+    named = (step.effects.writes | step.effects.reads for block in blocks for step in block.steps)
+    used = max(named).bit_length() - VGPR
+    used = max(used, min(descriptor["next_free_vgpr"], 256))
+    shaping = find_shapes(blocks, ROW, width % ROW == 0 and not traced)
+    # Longer rows have fewer leaders, but a kernel that splits its ids into 16s loses its shapes.
+    if width > ROW and shaping.accesses:
+        longer = find_shapes(blocks, width, True)
+        shaping = longer if len(longer.accesses) == len(shaping.accesses) else shaping
+    unit = Unit(kernel, isa.generation, target.vector_bits // 32, shaping.row, used)
     first = blocks[0].steps[0]
-    wave = lift(unit, blocks, traced)
-    others = [groups.plan(), groups.run(unit, kernel, first.active | first.idle)]
+    wave = lift(unit, blocks, shaping, traced)
+    others = [
+        groups.plan(),
+        groups.run(unit, kernel, first.active | first.idle, may_return_early(blocks)),
+    ]
     others += unit.routines.values()
     for function in others:
         remove_dead_code(function.regions[0].entry)

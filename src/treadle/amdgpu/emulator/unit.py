@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 
+from treadle.amdgpu.emulator.launches import region_count, scratch_bytes
 from treadle.amdgpu.emulator.layout import TEMPORARIES, VGPR, Fault, Wave
+from treadle.amdgpu.objects import KernelCode
 from treadle.ir.core import Op, Type, Value
 from treadle.loom.build import Builder, Values
 from treadle.loom.types import I64
@@ -17,17 +19,19 @@ class Refused(Exception):
 
 
 class Unit:
-    """`chunk` is how many lanes fill a host vector, and `scratch` is each lane's bytes of it."""
+    """`chunk` is how many lanes fill a host vector, and `row` how many have one leader."""
 
     def __init__(
-        self, generation: int, lanes: int, chunk: int, vgprs: int, scratch: int, regions: int
+        self, kernel: KernelCode, generation: int, chunk: int, row: int, vgprs: int
     ) -> None:
         self.generation = generation
-        self.lanes = lanes
+        self.lanes = lanes = kernel.wave_size
         self.chunk = chunk
+        self.row = row
         self.vgprs = vgprs
-        self.scratch = scratch
-        self.regions = regions
+        self.scratch = scratch_bytes(kernel)
+        self.regions = region_count(kernel)
+        self.kernarg = kernel.kernarg_size
         self.stride = 4 * lanes
         self.everyone = (1 << lanes) - 1
         self.sites: dict[tuple[Fault, str], int] = {}
@@ -36,6 +40,10 @@ class Unit:
     def vgpr(self, number: int) -> int:
         """Where a vector register lies in a wave's state."""
         return 4 * VGPR + (number + len(TEMPORARIES)) * self.stride
+
+    def leader(self, number: int, row: int = 0, word: int = 0) -> int:
+        """Where one of the three words lies that may stand for a row of a register."""
+        return self.vgpr(self.vgprs) + 64 * number + 16 * row + 4 * word
 
     def call(
         self, b: Builder, build: Build, form: Hashable, *arguments: Value | int

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache, partial
-from math import inf, nan
+from math import nan
 from operator import add, mul, sub
 from typing import NamedTuple
 

@@ -8,6 +8,7 @@ from operator import add, and_, invert, mul, or_, sub, xor
 
 from treadle.amdgpu.emulator.numbers import Number, Pair, packed
 from treadle.amdgpu.emulator.semantics.rows import Function, Table
+from treadle.loom.types import I32
 
 ROWS = Table()
 Fields = Sequence[Number]
@@ -49,7 +50,7 @@ def _wide_mad(a: Number, b: Number, c: Pair) -> tuple[Pair, Number]:
 
 
 def _left64(count: Number, a: Pair) -> Pair:
-    if not count.known or not 0 < count.known < 32:
+    if not count.known or not 0 < count.known < 32 or a.low.value.type is I32:
         return Pair.of(a.whole << count.to("u64"))
     return Pair(a.low << count, a.high << count | a.low >> 32 - count)
 
