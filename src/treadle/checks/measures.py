@@ -201,8 +201,10 @@ def _launch(runner: Runner, launch: Launch) -> Report:
     if op.name == "kernel.launch":
         counts, size = launch_config(kernel, workload)
         shape = {"workgroup_count": counts, "workgroup_size": size}
-    else:
+    elif isinstance(launch.arguments[0], int):
         shape = {"workgroup_count": launch.arguments[:3]}
+    else:
+        shape = {}  # An indirect dispatch reads its counts as it runs.
     config = {name: dict(zip("xyz", map(int, axes), strict=True)) for name, axes in shape.items()}
     return {
         "entry": op["callee"],

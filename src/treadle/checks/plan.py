@@ -12,32 +12,38 @@ from typing import Any, NamedTuple
 
 from treadle.checks.parameters import Parameter, parameter_of
 from treadle.ir.core import Module, Op
+from treadle.loom import schedule
 from treadle.loom.types import Scalar, Shaped
 from treadle.support.errors import Error, SourceError
 from treadle.support.source import Span
 
 MAX_SAMPLES = 4096
-LAUNCHES = ("kernel.launch", "kernel.dispatch")
+LAUNCHES = (*schedule.LAUNCHES, schedule.PROGRAM_LAUNCH)
 _SOURCES = ("check.literal", "check.generate.", "check.file.read.", "check.tensor.view")
 _STEPS = (*_SOURCES, *LAUNCHES, "check.file.write.", "check.expect.", "check.oracle.", "func.call")
 _STRUCTURE = (
     "check.case",
     "check.return",
-    "kernel.launch.serial",
-    "kernel.launch.concurrent",
     "kernel.launch.yield",
+    "command.yield",
+    *schedule.SERIAL,
+    *schedule.CONCURRENT,
 )
 _GPU_PROVIDERS = ("hal.amdgpu.descriptor_set", "hal.spirv.cooperative_matrix", "hal.vulkan.feature")
 
 
 class Case(NamedTuple):
-    """`steps` are the ops to run for each sample. `skip` says why none is run, if so."""
+    """`steps` are the ops to run for each sample. `skip` says why none is run, if so.
+
+    `places` says where each step stands among the concurrent groups.
+    """
 
     name: str
     parameters: list[Parameter]
     steps: list[Op]
     skip: dict[str, str] | None
     runnable: bool
+    places: Mapping[Op, schedule.Place]
 
     @property
     def size(self) -> int:
@@ -115,7 +121,8 @@ class Plan:
         steps = []
         skip = None
         faults = []
-        for op in _body(case):
+        places = dict(_body(case))
+        for op in places:
             if op.name in ("check.requires", "check.skip_if"):
                 skip = skip or _skip(op)
             elif fault := _fault(op):
@@ -133,7 +140,7 @@ class Plan:
                 steps.append(op)
         if skip is None:
             self.issues += [Issue(kind, name, op, message) for op, kind, message in faults]
-        self.cases[name] = Case(name, list(parameters.values()), steps, skip, not faults)
+        self.cases[name] = Case(name, list(parameters.values()), steps, skip, not faults, places)
 
     def _add_benchmark(self, op: Op) -> None:
         name, case_name = op["symbol"], op["case_ref"]
@@ -169,15 +176,17 @@ def _digits(parameters: Sequence[Parameter], ordinal: int) -> dict[str, int]:
     return positions
 
 
-def _body(op: Op) -> Iterator[Op]:
+def _body(op: Op, place: schedule.Place = ()) -> Iterator[tuple[Op, schedule.Place]]:
     """A case's ops with launch groups opened. Source order is one that every group allows."""
     if op.name not in _STRUCTURE:
-        yield op
+        yield op, place
         return
     for region in op.regions:
         for block in region.blocks:
-            for inner in block.ops:
-                yield from _body(inner)
+            for at, inner in enumerate(block.ops):
+                yield from _body(
+                    inner, (*place, (op, at)) if op.name in schedule.CONCURRENT else place
+                )
 
 
 def _fault(op: Op) -> tuple[str, str] | None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,11 +21,13 @@ from treadle.checks.reports import Report
 from treadle.checks.tensors import Tensor
 from treadle.ir.core import Op, Value
 from treadle.loom.numbers import dtype_of
+from treadle.loom.schedule import PROGRAM_LAUNCH
 from treadle.loom.types import Scalar, element_of
 from treadle.support.errors import Error, SourceError
 
 if TYPE_CHECKING:
     from treadle.devices import Library
+    from treadle.loom.reference.watch import Watch
 
 _CALLS = (*LAUNCHES, "func.call")
 
@@ -112,7 +114,7 @@ class Runner:
         for op in case.steps[: case.steps.index(wanted[-1])] if wanted else ():
             if not op.name.startswith((*LAUNCHES, "check.expect.", "check.file.write.")):
                 sample.step(op)
-        return [sample.launch(op) for op in wanted]
+        return [launch for op in wanted for launch in sample.launches(op)]
 
     def entry(self, op: Op, workgroup_size: tuple[int, ...] = ()) -> Callable[..., Any]:
         """What a launch or a call runs. It is built once, whether that works or not."""
@@ -124,6 +126,8 @@ class Runner:
                     self._entries[key] = library.launcher(callee)
                 elif op.name == "kernel.dispatch":
                     self._entries[key] = library.dispatcher(callee, workgroup_size)
+                elif op.name == PROGRAM_LAUNCH:
+                    self._entries[key] = library.program(callee)
                 else:
                     self._entries[key] = library.function(callee)
             except Error as error:
@@ -159,6 +163,12 @@ class _Sample:
             parameter.op.result: _scalar(parameter.op.result.type, chosen[parameter.name])
             for parameter in case.parameters
         }
+        self.places = case.places
+        self.watch: Watch | None = None
+        if runner.device == "reference":
+            from treadle.loom.reference import watch
+
+            self.watch = watch.Watch()
         self.expectations = 0
         self.failures: list[Report] = []
         self.deferred: list[Op] = []
@@ -166,9 +176,14 @@ class _Sample:
 
     def step(self, op: Op) -> None:
         with _blaming(op), np.errstate(all="ignore"):
-            if op.name in LAUNCHES:
+            if op.name == PROGRAM_LAUNCH:
+                values = self._arguments([*op.get("specializations", ()), *op["bindings"]])
+                prepared = self.runner.library.program(op["callee"]).prepare(values)
+                prepared.run(values, self.watch, self.places[op])
+            elif op.name in LAUNCHES:
                 launch = self.launch(op)
-                launch.entry(*launch.arguments)
+                with self.watch.launch(op, self.places[op]) if self.watch else nullcontext():
+                    launch.entry(*launch.arguments)
             elif op.name == "func.call":
                 results = self.runner.entry(op)(*self._values(op["operands"]))
                 self.values.update(zip(op.results, results, strict=True))
@@ -190,6 +205,15 @@ class _Sample:
             leading = [*self._values(op["workgroup_counts"]), 1, 1, 1][:3]
         entry = self.runner.entry(op, tuple(self._values(op.get("workgroup_size", ()))))
         return Launch(op, entry, leading + self._arguments(op["arguments"]))
+
+    def launches(self, op: Op) -> list[Launch]:
+        """The launch that an op is, or those of its command program."""
+        if op.name != PROGRAM_LAUNCH:
+            return [self.launch(op)]
+        values = self._arguments([*op.get("specializations", ()), *op["bindings"]])
+        prepared = self.runner.library.program(op["callee"]).prepare(values)
+        slab = tensors.allocate([prepared.slab_size], np.dtype(np.uint8))
+        return [Launch(*each) for each in prepared.launches(values, slab)]
 
     def write(self, op: Op) -> None:
         path = os.path.join(self.runner.outputs, op["path"])

@@ -56,8 +56,10 @@ def show_row(row: Report, dry_run: bool) -> None:
 
 
 def _device(row: Report) -> str:
-    if "processor" not in row:
+    if "processor" not in row or row["emulated"]:
         return f"{row['device_uri']}, whose times say nothing of any hardware"
+    if "vector_bits" not in row:
+        return f"{row['device_uri']} ({row['processor']})"
     threads = f", {counted(row['threads'], 'thread')}" if "threads" in row else ""
     return f"{row['device_uri']} ({row['processor']}, {row['vector_bits']}-bit vectors{threads})"
 

@@ -19,6 +19,7 @@ from treadle.loom.reference.ordering import ITEM_BITS, Ordering
 from treadle.loom.reference.races import Shadow
 from treadle.loom.reference.storage import Allocation
 from treadle.loom.reference.values import Buffer, constant, uniform
+from treadle.loom.reference.watch import WATCH
 from treadle.loom.types import BUFFER, Scalar, Shaped, element_of, length_of
 from treadle.support.errors import KernelError, Unsupported
 
@@ -84,6 +85,8 @@ def run(kernel: Kernel, workload: Sequence[int | float], arguments: Sequence[Any
             values.append(Buffer(uniform(len(allocations)), uniform(len(given))))
             allocations.append(Allocation(repr(arg), given, given.ctypes.data))
             allocations[-1].stored = stored
+            if watch := WATCH.get():
+                watch.adopt(allocations[-1])
         else:
             raise Unsupported(f"a kernel argument of {arg.type} is not supported", kernel.op.span)
     _cast_shadows(ordering, allocations)

@@ -22,7 +22,7 @@ _ITEM_MASK = 2**ITEM_BITS - 1 << TIME_BITS
 _BACKLOG = 2**22  # How many accesses of one kind may wait to be entered in the shadow.
 
 READ, WRITE, ATOMIC_READ, ATOMIC_WRITE = "reads", "writes", "atomically reads", "atomically updates"
-_CONFLICTS = {
+CONFLICTS = {
     READ: (WRITE, ATOMIC_WRITE),
     WRITE: (WRITE, ATOMIC_WRITE, READ, ATOMIC_READ),
     ATOMIC_READ: (WRITE,),
@@ -65,7 +65,7 @@ class Shadow:
         self.granule = 8
         self.kinds = {
             kind: _Witnesses(MEETING if kind in (READ, ATOMIC_READ) else space)
-            for kind in _CONFLICTS
+            for kind in CONFLICTS
         }
 
     def forget(self, space: str) -> None:
@@ -88,7 +88,7 @@ class Shadow:
         """
         self._split(touch.unit)
         found = self._find_clash(touch, change[0], change[2]) if change else None
-        if found is None and any(self.kinds[other].live for other in _CONFLICTS[kind]):
+        if found is None and any(self.kinds[other].live for other in CONFLICTS[kind]):
             found = self._find_race(kind, touch, change)
         if found is not None:
             raise self._report(kind, *found, name, origin)
@@ -161,7 +161,7 @@ class Shadow:
         """The kind of an earlier access that races with these, its cell, and the two stamps."""
         cells, stamps = self._flatten(touch)
         benign = np.zeros(len(cells), bool)
-        for other in _CONFLICTS[kind]:
+        for other in CONFLICTS[kind]:
             witnesses = self.kinds[other]
             if not witnesses.live:
                 continue

@@ -11,6 +11,7 @@ from treadle.ir.core import Op
 from treadle.loom.reference.frames import OUT_OF_BOUNDS, UNWRITTEN, Frame
 from treadle.loom.reference.races import READ, WRITE, Shadow, Touch
 from treadle.loom.reference.values import UNSIGNED, Array, View, across, bits_of, from_bits
+from treadle.loom.reference.watch import Watch
 from treadle.loom.types import Scalar
 from treadle.support.errors import KernelError
 
@@ -31,6 +32,7 @@ class Allocation:
         self.stored = False  # Whether it is an argument that the kernel might write to.
         self.shadow: Shadow | None = None
         self.origin = 0
+        self.watch: Watch | None = None  # Set in a launch that others may run beside.
         self.span = 0
         self.stride = 0
         self.written: Array | None = None
@@ -85,6 +87,8 @@ class Part(NamedTuple):
 
     def record(self, kind: str, change: tuple[Array, Array, Array] | None = None) -> None:
         allocation, touch = self.allocation, self.touch
+        if allocation.watch is not None:
+            allocation.watch.record(allocation, kind, touch, change)
         if allocation.shadow is not None:
             if allocation.origin:
                 touch = touch._replace(cells=touch.cells + allocation.origin // touch.unit)

@@ -10,6 +10,7 @@ from treadle.loom.rules.base import (
     HANDLE,
     POSITION,
     SCALAR,
+    TENSOR,
     VIEW,
     bad,
     check_literal,
@@ -168,7 +169,7 @@ def _program(op: Op, _: Verifier) -> None:
     forbid_effects(op.regions[0], "STRUCTURE/053", "a command program", _COMMANDS)
 
 
-@rule("command.program.launch", bindings=HANDLE)
+@rule("command.program.launch", on_the_host, bindings=either(HANDLE, TENSOR))
 def _program_launch(op: Op, verifier: Verifier) -> None:
     kinds = "command.program.def", "command.program.decl"
     program = verifier.resolve(op, op["callee"], "a command program", *kinds)
