@@ -187,3 +187,33 @@ def test_a_grid_stride_loop_covers_every_element_once(tmp_path):
         kernel[groups, size](n, y, sums)
         np.testing.assert_array_equal(y, 2 * np.arange(n))
         assert sums.tolist() == [sum(range(i, n, len(sums))) for i in range(len(sums))]
+
+
+def test_an_item_may_wait_for_a_later_one_of_its_workgroup(build):
+    """The wait gives up in the end, so that a failure is not a hang."""
+    kernel = build(
+        """%one = scalar.constant 1 : i32
+%last = index.cmp eq, %i, %m : index
+scf.if %last {
+view.atomic.store %one, %xs[0] {ordering = release, scope = workgroup} : i32, VIEW
+}
+%trips, %seen = scf.while(%trip = %c0 : index) -> (index, i32) {
+%flag = view.atomic.load %xs[0] {ordering = acquire, scope = workgroup} : VIEW -> i32
+%unset = scalar.cmpi ne, %flag, %one : i32
+%patient = index.cmp slt, %trip, %n : index
+%again = scalar.andi %unset, %patient : i1
+scf.condition %again, %trip, %flag : i1, index, i32
+} do(%done: index, %found: i32) {
+%next = index.add %done, %m : index
+scf.yield %next : index
+}
+view.store %seen, %ys[%i] : i32, VIEW"""
+    )
+    flag, seen = np.zeros(1, np.int32), np.zeros(64, np.int32)
+    kernel(10**4, 63, flag, seen)
+    assert seen.all()
+
+
+def test_a_vector_too_long_to_compile_is_refused(build):
+    with pytest.raises(treadle.Error, match="cpu limit of 4096"):
+        build("%v = vector.load %xs[%i] : VIEW -> vector<5000xi32>")(1, 1, b"", b"")

@@ -48,6 +48,8 @@ class Levels:
             if op.kind in CUTS:
                 level = op["level"]
                 self.has_waves |= level == WAVE
+            elif _polls(op):
+                level = GROUP
             if level < ITEM:
                 self.cuts[op] = level
             widest = min(widest, level)
@@ -121,3 +123,10 @@ class Levels:
             return False
         found = [self._whole_waves(operand, depth - 1) for operand in op.operands]
         return all(found) if op.kind.lanewise == "addi" else any(found)
+
+
+def _polls(op: Op) -> bool:
+    """Whether this is a loop that may wait for another item, so that all must take turns in it."""
+    return op.name == "scf.while" and any(
+        inner.kind is ATOMIC and inner["kind"] == "load" for inner in op.walk()
+    )

@@ -24,7 +24,7 @@ from treadle.loom.lowering import control, memory, numbers
 from treadle.loom.lowering.items import CONFIGURATION
 from treadle.loom.lowering.numbers import convert
 from treadle.loom.lowering.state import Buffer, KernelLowering, plain
-from treadle.loom.types import BUFFER, F64, I64, element_of
+from treadle.loom.types import BUFFER, F64, I64, element_of, length_of
 from treadle.support.errors import KernelError, Unsupported
 from treadle.support.source import Span
 
@@ -34,6 +34,7 @@ _HOST = {**control.HANDLERS, **memory.HANDLERS, **numbers.HANDLERS}
 _BODY = {**_HOST, **collectives.HANDLERS, **matrices.HANDLERS}
 _MOST_GROUPS = 2**31 - 1
 _MOST_ITEMS = 1024
+_MOST_ELEMENTS = 4096  # Of a vector that is widened; LLVM takes minutes over longer ones.
 _SINGLE = Geometry((1, 1, 1), 1, 1, 1)
 
 
@@ -60,11 +61,21 @@ def lower(kernel: Kernel, target: Target, size: Size | None = None) -> Program:
     if min(size) < 1 or prod(size) > _MOST_ITEMS:
         message = f"the workgroup size is {size}, but must be 1 to {_MOST_ITEMS} work-items"
         raise KernelError(CONFIGURATION, message, config.span)
+    if prod(size) > 1:
+        _refuse_long_vectors(kernel)
     parameters, unit = parameters_of(kernel), Unit(target, spans_of(kernel))
     functions = [_plan(kernel, unit), _run(kernel, unit, size), *unit.routines.values()]
     for function in functions:
         remove_dead_code(function.regions[0].entry)
     return Program(kernel.name, Module(functions), parameters, 3, list(unit.sites))
+
+
+def _refuse_long_vectors(kernel: Kernel) -> None:
+    for op in kernel.op.walk():
+        for type in (result.type for result in op.results):
+            if getattr(type, "form", None) == "vector" and length_of(type) > _MOST_ELEMENTS:
+                message = f"{type} has more elements than the cpu limit of {_MOST_ELEMENTS}"
+                raise Unsupported(message, op.span)
 
 
 def _entry(kernel: Kernel, extras: int) -> Builder:
