@@ -204,10 +204,12 @@ def _reduce(lower: Lowering, op: Op) -> Value:
         groups.setdefault(tuple(coordinate[axis] for axis in sorted(axes)), []).append(at)
     ordered = op["kind"] in ("addf", "mulf") and "reassoc" not in op.get("flags", ())
     if not ordered and len(groups) == prod(shape):
-        while length_of(value.type) % 2 == 0:
-            half = length_of(value.type) // 2
+        spare = []
+        while half := length_of(value.type) // 2:
+            if length_of(value.type) % 2:
+                spare.append(b.slice(value, 2 * half))
             value = b.apply(op["kind"], *(b.slice(value, start, half, 2) for start in (0, 1)))
-        groups = {(at,): [at] for at in range(length_of(value.type))}
+        return _fold(b, op, lower[op["init"]], [value, *spare])
     return _fold(b, op, lower[op["init"]], [b.permute([value], at) for at in groups.values()])
 
 
