@@ -81,6 +81,8 @@ def run(args: argparse.Namespace) -> int:
     else:
         linker = Linker(inputs, libraries, config)
         linker.keep(_roots(args, linker, rooted))
+        if args.allow_unresolved:
+            packaging.keep_for_later(linker)
     if args.print_plan:
         return _report(args, "plan", _plan(linker))
     if mode == "link" and not (args.allow_unresolved or args.print_config_schema):

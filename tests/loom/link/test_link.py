@@ -122,6 +122,9 @@ def test_a_merge_keeps_its_inputs_and_no_library():
 def test_a_link_may_be_finished_later():
     link("main.loom --library=lib/middle.loom --allow-unresolved -o part.loombc")
     assert main_of("part.loombc", "lib") == 36
+    write(later=FILES["huge"] + function("middle", GET))
+    link("main.loom eight.loom --root=main --allow-unresolved -o part.loombc")
+    assert main_of("part.loombc", "later.loom") == 8
 
 
 def test_a_missing_symbol_names_its_user_even_from_bytecode():

@@ -75,21 +75,25 @@ class Linker:
                     if name in symbols:
                         pending.append((symbols[name], Use(entry, site)))
 
+    def unresolved(self) -> list[Entry]:
+        """The symbols that are kept and only declared, though they need a definition."""
+        return [
+            entry
+            for entry in self.live
+            if is_declaration(entry.op) and entry.op.name not in _OPEN and not is_import(entry.op)
+        ]
+
     def require_definitions(self) -> None:
-        """Raise for the first symbol that is kept, and only declared."""
-        for entry, use in self.live.items():
-            if is_declaration(entry.op) and entry.op.name not in _OPEN and not is_import(entry.op):
-                notes = [
-                    (f"{hidden} is not public", hidden.span)
-                    for hidden in self.resolver.in_libraries(entry.name)
-                ]
-                missing = f"@{entry.name}, which no input defines and no library exports"
-                if use is None:
-                    raise SourceError("LINK/005", f"a root is {missing}", entry.span, notes)
-                declared = use.user.unit.symbols[entry.name]
-                notes.insert(0, ("it is declared here", declared.span))
-                message = f"@{use.user.name} uses {missing}"
-                raise SourceError("LINK/005", message, use.site.span, notes)
+        for entry in self.unresolved():
+            notes = [
+                (f"{hidden} is not public", hidden.span)
+                for hidden in self.resolver.in_libraries(entry.name)
+            ]
+            missing = f"@{entry.name}, which no input defines and no library exports"
+            if (use := self.live[entry]) is None:
+                raise SourceError("LINK/005", f"a root is {missing}", entry.span, notes)
+            notes.insert(0, ("it is declared here", use.user.unit.symbols[entry.name].span))
+            raise SourceError("LINK/005", f"@{use.user.name} uses {missing}", use.site.span, notes)
 
     def names(self) -> dict[Entry, str]:
         """What each kept symbol is called in the output. Only a library's may have to give way."""

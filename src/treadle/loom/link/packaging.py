@@ -56,6 +56,12 @@ def _has_export(op: Op) -> bool:
     return "export_symbol" in op.attrs
 
 
+def keep_for_later(linker: Linker) -> None:
+    """Code that a later link brings may use the inputs' providers and config values."""
+    if linker.unresolved():
+        linker.keep(e for e in linker.own() if e.op.name in (*PROVIDERS, "config.def"))
+
+
 def require_config(linker: Linker, config: Mapping[str, object]) -> None:
     for entry, use in linker.live.items():
         if entry.op.name == "config.decl" and entry.name not in config:
