@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+HOT := --input-ring-count=1
+ANY_CHIP := $(filter-out examples/wmma.loom,$(wildcard examples/*.loom))
 
-.PHONY: demo test conformance gpu bench bench-upstream bench-loom lint bytecode
+.PHONY: demo test conformance gpu bench bench-python bench-amd bench-loom bench-upstream lint bytecode
+.NOTPARALLEL:
 
 $(READY): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -14,8 +17,12 @@ bytecode: $(READY)
 	@$(BIN)/python -m compileall -q src
 
 demo: bytecode
+	$(BIN)/treadle test examples/rows.py:softmax examples/products.py:matmul examples/attention.py:causal_attention
+	$(BIN)/treadle bench $(HOT) examples/rows.py:softmax --shape R=1024,C=1000
+	$(BIN)/treadle bench $(HOT) examples/products.py:matmul --shape M=1024,K=1024,N=1024
 	$(BIN)/treadle test examples/*.loom
-	$(BIN)/treadle bench --measure=dispatch_complete --input-ring-count=1 examples/*.loom
+	$(BIN)/treadle bench $(HOT) examples/*.loom
+	$(BIN)/treadle test --device=amdgpu examples/saxpy.loom
 
 test: bytecode
 	$(BIN)/pytest -q -n auto
@@ -34,11 +41,16 @@ lint: $(READY)
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	touch $@
 
-bench: bytecode .venv/.bench
+bench: bench-python bench-amd bench-loom
+
+bench-python: bytecode .venv/.bench
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.startup
+
+bench-amd: bytecode
 	$(BIN)/python -m benchmarks.assembler
 	$(BIN)/python -m benchmarks.amd_compile
+	$(BIN)/python -m benchmarks.emulator
 
 bench-upstream: bytecode .venv/.bench build/intentdsl/.ready
 	$(BIN)/python -m benchmarks --upstream
@@ -56,5 +68,7 @@ build/pocl/bin/python:
 	@command -v micromamba >/dev/null || { echo 'make bench-loom needs micromamba, to install PoCL' >&2; exit 1; }
 	micromamba create --yes --quiet --prefix $(CURDIR)/build/pocl --channel conda-forge python=3.11 pocl-cpu pyopencl
 
+# Needs an AMD card. PYTHON must have Treadle's dependencies; nothing is installed.
 gpu:
-	@echo 'make gpu: Treadle has no GPU device, so there is nothing to run on one' >&2; exit 1
+	PYTHONPATH=src $(PYTHON) -m treadle test --device=amdgpu:hardware $(ANY_CHIP)
+	PYTHONPATH=src $(PYTHON) -m treadle bench --device=amdgpu:hardware $(ANY_CHIP)
