@@ -115,6 +115,8 @@ DATA = np.zeros(4, np.float32)
         (lambda lib: lib["scale"][5](5, 1.0, DATA.copy()), r"k\.loom:15:5"),
         (lambda lib: lib["square"](), r"square takes 1 argument \(x\), but got 0"),
         (lambda lib: lib["square"](x=1), "by position"),
+        (lambda lib: lib["scale"][4](4, 1.0, data=DATA), "by position, but got data="),
+        (lambda lib: lib["scale"][4](4, 1.0, DATA.copy(), more=1), "by position"),
         (lambda lib: lib["several"](1, DATA, DATA), "must be an array of 4 int32"),
         (lambda lib: lib["same"](DATA), "returns a buffer"),
     ],

@@ -34,4 +34,4 @@ def compile_kernel(kernel: Kernel) -> Callable[..., None]:
 
         return variant(launch_config(kernel, workload)[1])
 
-    return lambda *arguments: for_workload(*arguments[: len(kernel.host.args)])(*arguments)
+    return lambda *values, **named: for_workload(*values[: len(kernel.host.args)])(*values, **named)

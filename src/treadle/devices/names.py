@@ -75,8 +75,8 @@ class Reference:
 
         parameters, split = parameters_of(kernel), len(kernel.host.args)
 
-        def launch(*values: Any) -> None:
-            with bind(kernel.name, parameters, values) as bound:
+        def launch(*values: Any, **keywords: Any) -> None:
+            with bind(kernel.name, parameters, values, keywords) as bound:
                 run(kernel, bound[:split], bound[split:])
 
         return launch

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import reprlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import combinations
@@ -59,13 +59,18 @@ def parameters_of(kernel: Kernel) -> list[Parameter]:
 
 @contextmanager
 def bind(
-    kernel: str, parameters: Sequence[Parameter], values: Sequence[Any]
+    kernel: str,
+    parameters: Sequence[Parameter],
+    values: Sequence[Any],
+    keywords: Collection[str] = (),
 ) -> Iterator[list[Any]]:
     """The checked arguments of one call: numbers as `scalar` gives them, arrays as flat bytes.
 
     An array that is not row-major in this machine's byte order is replaced by a copy that is. If
     the kernel may write it, it is copied back when the block ends, also by an exception.
     """
+    if keywords:
+        raise Error(f"error: {kernel} takes its arguments by position, but got {min(keywords)}=")
     if len(values) != len(parameters):
         names = ", ".join(parameter.name for parameter in parameters)
         wanted = f"{len(parameters)} argument{'s' * (len(parameters) != 1)}"

@@ -25,17 +25,17 @@ _NPY_ITEM_REFCOUNT = 1
 
 
 def define(unit: Unit) -> None:
-    unit.method("method", "_enter", objects.METH_FASTCALL)
+    unit.method("method", "_enter", objects.METH_FASTCALL | objects.METH_KEYWORDS)
     unit.define(_enter)
     unit.define(_unpack)
 
 
-def _enter(code: Function, self: Word, values: Word, count: Word) -> None:
+def _enter(code: Function, self: Word, values: Word, count: Word, names: Word) -> None:
     descriptor = self[TUPLE_ITEMS][DATA]
     # Workers read these, so they are padded to keep them apart from the rest of the stack.
     arguments = code.stack(descriptor[Descriptor.WORDS] + LINE // 4) + LINE
-    with code.when(code.call("_unpack", descriptor, values, count, arguments).equals(0)):
-        code.give(code.call("PyObject_Vectorcall", self[TUPLE_ITEMS + 1], values, count, 0))
+    with code.when(code.call("_unpack", descriptor, values, count, arguments).equals(0) | names):
+        code.give(code.call("PyObject_Vectorcall", self[TUPLE_ITEMS + 1], values, count, names))
     job = pool.begin(code)
     status = job + 8 * Job.STATUS
     for at in range(STATUS_WORDS):

@@ -57,9 +57,9 @@ def load(
     ]
     library = Library(code, ENTRIES)
 
-    def convert(*values: Any) -> None:
+    def convert(*values: Any, **keywords: Any) -> None:
         runtime()
-        with bind(name, parameters, values) as arguments:
+        with bind(name, parameters, values, keywords) as arguments:
             kernel(*arguments)
 
     fail = partial(raise_failure, name, sites, spans)
