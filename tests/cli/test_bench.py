@@ -40,7 +40,7 @@ def test_each_dispatch_takes_the_next_copy_of_fresh_inputs(copies, monkeypatch):
 
     def spying(self, *key):
         def entry(*arguments):
-            seen.append(arguments[-1][0].item())
+            seen.append(arguments[-1].view("f4")[0].item())
             build(self, *key)(*arguments)
 
         return entry

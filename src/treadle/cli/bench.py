@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 from functools import partial
+from itertools import takewhile
 from time import time_ns
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +16,7 @@ from treadle.checks.plan import Case
 from treadle.checks.reports import Report, encode, snapshot
 from treadle.cli.checking import OUTPUT_FOLDER, Input, Session, add_checking, spare_the_cores
 from treadle.cli.options import add_unsupported, at_least, protect_inputs, symbol
+from treadle.cli.progress import Progress
 from treadle.cli.python_flags import add_python, is_python
 from treadle.cli.scores import show_fault, show_row
 from treadle.cli.tool import UsageError, run_tool, write_output
@@ -120,7 +122,9 @@ def run(args: argparse.Namespace) -> int:
     protect_inputs([*inputs, *args.library, *args.config_file], [args.output])
     names = compared or list(filter(None, args.benchmark))
     selection = session.selection._replace(benchmarks=names)
-    selection.require_benchmarks(session.plans)
+    named = names or selection.cases
+    if not args.allow_empty or named or any(plan.benchmarked for plan in session.plans):
+        selection.require_benchmarks(session.plans)
 
     from treadle.checks.benchmarks import Benchmarks, require_comparable
 
@@ -134,8 +138,12 @@ def run(args: argparse.Namespace) -> int:
             runs.append(_Run(session, file, benchmarks, bundle, bool(compared)))
             if compared and not benchmarks.issues:
                 require_comparable(benchmarks.candidates, compared)
-    _report(args, runs, bundle)
-    return int(any(each.benchmarks.failed for each in runs))
+    total = sum(len(each.benchmarks.candidates) for each in runs)
+    if compared:
+        total = total * args.repetitions + (args.interleave == "ABABA")
+    with Progress(total, ticking=False) as progress:
+        _report(args, runs, bundle, progress)
+    return progress.status(any(each.benchmarks.failed for each in runs))
 
 
 def main() -> int:
@@ -186,7 +194,7 @@ class _Run(NamedTuple):
     bundle: Bundle | None
     comparing: bool
 
-    def rows(self) -> Iterator[Report]:
+    def rows(self, progress: Progress) -> Iterator[Report]:
         args, benchmarks, bundle = self.session.args, self.benchmarks, self.bundle
         runner = device = None
         if not args.dry_run:
@@ -204,16 +212,20 @@ class _Run(NamedTuple):
         if runner is not None and device is not None:
             yield {"row": "device", **device}
             if not self.comparing:
-                yield from benchmarks.run(runner)
+                yield from progress.until_interrupted(benchmarks.run(runner))
             elif not benchmarks.issues:
-                yield from benchmarks.compare(runner, args.interleave, args.repetitions)
+                turns = benchmarks.compare(runner, args.interleave, args.repetitions)
+                yield from progress.until_interrupted(turns)
         files = bundle.files if bundle else {}
         files.update(runner.files if runner else {})
         artifacts = {"bundle_enabled": bundle is not None, **file_counts(files)}
-        yield {"row": "summary", "summary": {**benchmarks.summary, "artifacts": artifacts}}
+        summary = {**benchmarks.summary, "artifacts": artifacts, **progress.mark()}
+        yield {"row": "summary", "summary": summary}
 
 
-def _report(args: argparse.Namespace, runs: list[_Run], bundle: Bundle | None) -> None:
+def _report(
+    args: argparse.Namespace, runs: list[_Run], bundle: Bundle | None, progress: Progress
+) -> None:
     """JSONL goes to stdout row by row. A file is replaced whole, after each result."""
     streaming = args.output_format == "jsonl"
     kept_in_bundle = bundle and bundle.path("results.jsonl" if streaming else "results.json")
@@ -223,10 +235,10 @@ def _report(args: argparse.Namespace, runs: list[_Run], bundle: Bundle | None) -
     growing = output != "-" and (os.path.isfile(output) or not os.path.exists(output))
     show = show_fault if args.upstream or to_stdout else partial(show_row, dry_run=args.dry_run)
     lines: list[bytes] = []
-    for each in runs:
+    for each in takewhile(lambda _: not progress.interrupted, runs):
         run_id = f"r{time_ns():x}-{os.getpid():x}"
         rows = []
-        for row in each.rows():
+        for row in progress.rows(each.rows(progress)):
             rows.append({"row": row["row"], "run_id": run_id, **row})
             show(row)
             if streaming or row["row"] == "summary":

@@ -42,6 +42,7 @@ def add_checking(parser: argparse.ArgumentParser, upstream: bool) -> None:
     level = "; for a Python kernel, a level such as cpu:x86-64-v3" * (not upstream)
     add("--target", default="", help=f"the chip for an amdgpu device, as in amdgpu:gfx1100{level}")
     add("--case", action="append", default=[], type=symbol, metavar="NAME", help="only this case")
+    add("--allow-empty", action="store_true", help="succeed if the input has nothing to run")
     add("--sample", type=at_least(-1), default=-1, metavar="N", help="only this sample, from 0")
     add(
         "--max-samples-per-case",

@@ -19,6 +19,7 @@ from treadle.checks.python.subject import Choices, Subject
 from treadle.checks.reports import Report, encode
 from treadle.cli.checking import assignments, counted, describe_failure, show_failures
 from treadle.cli.options import protect_inputs, refuse_unsupported
+from treadle.cli.progress import Progress
 from treadle.cli.python_flags import shapes, values
 from treadle.cli.scores import show_fault, show_row
 from treadle.cli.tool import UsageError, write_output
@@ -40,7 +41,9 @@ def test(args: argparse.Namespace) -> int:
             raise Error(f"error: {spec} has only the samples 0 to {len(planned) - 1}")
         ordinals = range(len(planned))[: args.max_samples_per_case]
         chosen = ordinals if args.sample < 0 else [args.sample]
-        found = [_check(args, spec, subject, planned[ordinal], ordinal) for ordinal in chosen]
+        runs = (_check(args, spec, subject, planned[ordinal], ordinal) for ordinal in chosen)
+        with Progress(len(chosen)) as progress:
+            found = list(progress.track(spec, runs))
         # An index into nothing is never valid, and NumPy has no maximum of nothing.
         skipped = [s for s in found if s["refused"] and 0 in s["parameters"].values()]
         skipped *= len(skipped) < len(found)
@@ -48,6 +51,7 @@ def test(args: argparse.Namespace) -> int:
         report = reports.correctness([], samples, []) | {
             "case_count": 1,
             "skipped_samples": skipped,
+            **progress.mark(),
         }
         failed = report["failed_sample_count"]
         status |= bool(failed)
@@ -62,6 +66,8 @@ def test(args: argparse.Namespace) -> int:
                 reason = sample["issues"][0]["message"].partition("\n")[0]
                 print(indent(f"{assignments(sample['parameters'])}: {reason}", "    "))
         show_failures(samples, sys.stderr if args.json else sys.stdout, "" if args.json else "  ")
+        if progress.interrupted:
+            return progress.status(bool(status))
     return status
 
 
@@ -78,10 +84,15 @@ def bench(args: argparse.Namespace, method: Method) -> int:
     status, lines = 0, []
     for spec, subject in _subjects(args):
         rows = []
-        for row in _bench_rows(args, spec, subject, method):
-            rows.append(row)
-            show_fault(row) if to_stdout else show_row(row, dry_run=False)
-        status |= bool(rows[-1]["summary"]["failures"]["failed_benchmark_count"])
+        with Progress(len(shapes(args.shape)), ticking=False) as progress:
+            made = progress.until_interrupted(_bench_rows(args, spec, subject, method))
+            for row in progress.rows(made):
+                rows.append(row)
+                show_fault(row) if to_stdout else show_row(row, dry_run=False)
+        failed = sum(row.get("benchmark_result", {}).get("state") == "failed" for row in rows)
+        summary = {"failures": {"failed_benchmark_count": failed}, **progress.mark()}
+        rows.append({"row": "summary", "summary": summary})
+        status |= bool(failed)
         documents = rows if args.output_format == "jsonl" else [reports.snapshot(rows)]
         lines.append(b"".join(map(encode, documents)))
         if to_stdout:
@@ -90,6 +101,8 @@ def bench(args: argparse.Namespace, method: Method) -> int:
             write_output(output, b"".join(lines))
         if saves:
             winners.write(args.output, kept := kept + subject.compiled.tuner.used)
+        if progress.interrupted:
+            return progress.status(bool(status))
     return status
 
 
@@ -168,7 +181,7 @@ def _bench_rows(
     args: argparse.Namespace, spec: str, subject: Subject, method: Method
 ) -> Iterator[Report]:
     planned = [(shape, subject.shapes(shape).typical()) for shape in shapes(args.shape)]
-    name, failed = subject.signature.name, 0
+    name = subject.signature.name
     yield {"row": "run", "tool": "treadle bench", "version": __version__, "source": spec}
     yield {"row": "device", **_device(subject)}
     for index, (shape, sample) in enumerate(planned):
@@ -185,9 +198,7 @@ def _bench_rows(
         small = sample if args.against else subject.shapes(relations).awkward()[0]
         verdict = _check(args, spec, subject if small == sample else subject.untuned(), small, 0)
         result = _measured(args, subject, verdict, sample, method)
-        failed += result["state"] == "failed"
         yield {"row": "benchmark", **identity, "benchmark_result": result}
-    yield {"row": "summary", "summary": {"failures": {"failed_benchmark_count": failed}}}
 
 
 def _measured(
