@@ -182,6 +182,7 @@ def main():
             if not options.quick and fault.kind != "a hang":
                 case, fault = shrunk(case, fault, options.target)
                 print(fault.text, case.sizes, Generator(*case[:2]).source(), sep="\n", flush=True)
+    print(f"{faults} of {options.last + 1 - options.first} kernels differ")
     return bool(faults)
 
 

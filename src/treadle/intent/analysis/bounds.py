@@ -62,9 +62,7 @@ class Bounds:
             elif op.kind is kir.CHECK:
                 self._check(op, known, path)
             previous = known
-            for at, region in enumerate(op.regions):
-                if not any(map(_concerns, region.entry.ops)):
-                    continue
+            for at, region in enumerate(op.regions if _concerns(op) else ()):
                 inner = (previous if op.name == "scf.while" else known).fork()
                 inner.refuel()
                 self._block(region.entry, inner, self._enter(op, at, inner, path))
@@ -80,7 +78,9 @@ class Bounds:
             if at:
                 condition = nodes.apply("scalar.xori", I1, condition, nodes.constant(1, I1))
             return path and path.given(condition)
-        if op.name == "scf.while" and at == 1:
+        if op.name == "scf.while" and at == 0:
+            self._monotone(op, known)
+        elif op.name == "scf.while":
             known.learn(nodes.of(op.regions[0].entry.ops[-1].operands[0]))
         elif op.kind is kir.PARALLEL:
             count, counter = nodes.of(op["count"]), nodes.of(args[0])
@@ -105,6 +105,35 @@ class Bounds:
                 else None
             )
         return None
+
+    def _monotone(self, loop: Op, known: Knowledge) -> None:
+        """Learns which of a `while`'s indices never fall below, or rise above, their start."""
+        before, after = (region.entry for region in loop.regions)
+        carried = zip(loop.operands, before.args, after.ops[-1].operands, strict=True)
+        triples = [list(map(self._nodes.of, each)) for each in carried if each[0].type is INDEX]
+        claims = [(sign, *triple) for triple in triples for sign in (1, -1)]
+
+        def assume(into: Knowledge) -> None:
+            for sign, first, current, _ in claims:
+                into.assume((into.exact(current) - into.exact(first)) * sign)
+
+        def survives(trip: Knowledge, sign: int, first: Node, _: Node, then: Node) -> bool:
+            trip.refuel()
+            return trip.prove((trip.exact(then) - trip.exact(first)) * sign)
+
+        for _, first, _, _ in claims:
+            known.exact(first)
+        while claims:  # Drop claims until one trip keeps all that are left.
+            trip = known.fork()
+            trip.refuel()
+            assume(trip)
+            trip.learn(self._nodes.of(before.ops[-1].operands[0]))
+            kept = [claim for claim in claims if survives(trip, *claim)]
+            if kept == claims:
+                break
+            claims = kept
+        known.refuel()
+        assume(known)
 
     def _count(self, known: Knowledge, counter: Node, start: Node, stop: Node) -> None:
         low, high = known.exact(start), known.exact(stop)

@@ -78,7 +78,7 @@ class Knowledge(Inequalities):
 
     def learn(self, condition: Node, truth: bool = True) -> None:
         function, operands = condition.function, condition.operands
-        if (condition, truth) in self._known:
+        if (condition, truth) in self._known or not self.spend():
             return
         self.absurd |= condition.number == (not truth) or (condition, not truth) in self._known
         self._known[condition, truth] = constant(1)
@@ -86,9 +86,13 @@ class Knowledge(Inequalities):
             for operand in operands:
                 self.learn(operand, truth)
         elif function in ("andi", "ori"):
+            # One of the two has this truth. If that implies it of the other, the other has it.
             for one, other in (operands, operands[::-1]):
-                if self.holds(one, not truth):
+                case = self.fork()
+                case.learn(one, truth)
+                if case.holds(other, truth):
                     self.learn(other, truth)
+                    return
         elif (differ := _differ(condition)) is not None:
             for one, other in (operands[::-1], operands):
                 for side in (True, False):
@@ -110,6 +114,12 @@ class Knowledge(Inequalities):
     def _relate(self, relation: str, unsigned: bool, lhs: Node, rhs: Node) -> None:
         if relation in ("gt", "ge"):
             relation, lhs, rhs = "l" + relation[1], rhs, lhs
+        # a ^ b has the sign of a if b >= 0.
+        mixed, zero = (lhs, rhs) if relation == "lt" else (rhs, lhs)
+        if mixed.function == "xori" and zero.number == 0 and relation[0] == "l" and not unsigned:
+            for one, other in (mixed.operands, mixed.operands[::-1]):
+                if self.prove(self.exact(other)):
+                    self.assume(-self.exact(one) - 1 if relation == "lt" else self.exact(one))
         a, b = self.exact(lhs), self.exact(rhs)
         if relation == "eq":
             self.equate(a, b)
