@@ -1,4 +1,4 @@
-"""ALU instructions: reads operands as a row's signature says, with modifiers, and writes results."""
+"""ALU instructions: their operands, as a row's signature types them, and their modifiers."""
 
 from __future__ import annotations
 

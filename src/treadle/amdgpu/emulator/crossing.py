@@ -159,7 +159,7 @@ def move_relative(r: Registers, instruction: Instruction) -> None:
         words = [r.uniform(source, word).value for word in range(source.count)]
         value = b.load(b.concat(words).type, r.state, home(source, 0)) if "s" in kind else None
         b.store(value or b.concat(words), r.state, home(result, 1))
-        r.forget(0, NULL)
+        r.forget(0, EXEC + 2)
         return
     if source.kind != "vgpr":
         r.set_vector(_COPY, r.lanes(source))

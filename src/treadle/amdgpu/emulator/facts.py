@@ -53,7 +53,7 @@ def hardware_register(instruction: Instruction) -> tuple[int, int, int]:
 
 
 def analyze(blocks: Sequence[BasicBlock], descriptor: Descriptor, full: bool, live: bool) -> None:
-    """Fills in the steps and blocks, given whether EXEC starts full. Unless `live`, all stays needed."""
+    """Fills in the steps. `full` says how EXEC starts. Unless `live`, everything counts as live."""
     for block in blocks:
         for step in block.steps:
             step.effects = effects_of(step.instruction)

@@ -45,7 +45,8 @@ def run(unit: Unit, kernel: KernelCode, live: int, take_turns: bool) -> Op:
     """
     groups = _Groups(unit, kernel, live, take_turns)
     groups.b.loop(0, groups.states.value, 1, groups.prepare, unroll=0)
-    groups.b.loop(*groups.b.root.block.args[-2:], 1, groups.group, unroll=0)
+    first, last = groups.b.root.block.args[-2:]
+    groups.b.loop(first, last, 1, groups.group, unroll=0)
     return groups.b.function("run")
 
 
@@ -118,8 +119,8 @@ class _Groups:
                 b.store(scalars.get(number, ids[0].like(0)).value, state, 4 * number)
         b.store(b.load(whole, self.ids, b.mul(wave, unit.stride)), state, unit.vgpr(0))
         for row in range(unit.lanes // unit.row):
-            first = b.load(I32, self.ids, b.add(b.mul(wave, unit.stride), 4 * unit.row * row))
-            b.store(first, state, unit.leader(0, row))
+            leader = b.load(I32, self.ids, b.add(b.mul(wave, unit.stride), 4 * unit.row * row))
+            b.store(leader, state, unit.leader(0, row))
         unset = (self.live >> VGPR & (1 << unit.vgprs) - 1) | 1
         # One loop for each stretch of registers.
         for stretch in re.finditer("1+", f"{unset - 1:b}"[::-1]):
@@ -177,5 +178,7 @@ class _Groups:
         return reached
 
     def _heed_stop(self, state: Value, pc: Value) -> None:
-        asked = self._word(Launch.STOP).ne(0).value
+        place = {"buffer": self.launch, "offset": self.b.constant(8 * Launch.STOP)}
+        how = {"value": self.b.constant(0), "kind": "load", "ordering": "relaxed"}
+        asked = self.b.compare("ne", self.b.emit("wave.atomic", [I64], **place, **how).result, 0)
         self.b.branch(asked, lambda: self.unit.fail(self.b, state, Fault.STOPPED, pc))

@@ -1,6 +1,6 @@
 """Registers that are held as their rows' leaders, while one block is lifted. See `shapes`.
 
-Between blocks the leaders lie in a part of the state of their own, and the register's home is stale.
+Between blocks the leaders lie in their own part of the state, and the register's home is stale.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ class Leader(NamedTuple):
     key: Number | None = None
 
 
-class _Held(NamedTuple):
+class Held(NamedTuple):
     shape: Shape
     rows: Sequence[Leader]
 
@@ -70,7 +70,7 @@ class Leaders:
             return Leader(Number(self.r.b, self.r.b.constant(0, I32)))
         return self._of(operand.value + word)[row]
 
-    def evaluate(self, plan: Plan) -> dict[int, _Held]:
+    def evaluate(self, plan: Plan) -> dict[int, Held]:
         """What `commit` is to write."""
         r, (result, *others) = self.r, plan.part.operands
         for operand in others:
@@ -81,7 +81,7 @@ class Leaders:
         if plan.part.name == "v_add_co_u32":
             self._carries[others[0].value] = [carry for _, carry in found]
         return {
-            result.value + at: _Held(shape, [words[at] for words, _ in found])
+            result.value + at: Held(shape, [words[at] for words, _ in found])
             for at, shape in enumerate(plan.shapes)
             if shape
         }
@@ -116,7 +116,7 @@ class Leaders:
             results[-1] = Leader(results[-1].word, low, key if shape.kink else None)
         return results, [*flags, results[0].word, *(leader.word for leader in words)]
 
-    def commit(self, written: int, results: Mapping[int, _Held]) -> None:
+    def commit(self, written: int, results: Mapping[int, Held]) -> None:
         """`written` has a bit for each VGPR that the instruction wrote, in whatever way."""
         for number in [number for number in self.shapes if written >> number & 1]:
             del self.shapes[number]
@@ -156,8 +156,7 @@ class Leaders:
             high = self._of(register + 1)[row] if transfers.is_wide(form) else Leader(low.like(0))
             words += [low, high.word, high.key or low]
         whole = form, shape.step, shape.kink
-        arguments = r.unit.vgpr(data), base, r.exec, r.step.address, *words
-        r.inline(_by_leaders, whole, *arguments)
+        r.inline(_by_leaders, whole, r.unit.vgpr(data), base, r.exec, r.step.address, *words)
 
 
 _Kink = tuple[int, int] | None
@@ -194,7 +193,7 @@ def _by_leaders(unit: Unit, b: Builder, whole: tuple[Form, int, _Kink], *argumen
         [access.address_from(low, high) for low, high in zip(lows, highs, strict=True)],
         lows,
         unbroken,
-        lambda: unit.call(b, _by_lanes, whole, *arguments) and None,
+        lambda: unit.call(b, _by_lanes, whole, *arguments),
     )
 
 

@@ -13,7 +13,7 @@ from treadle.amdgpu.emulator.facts import effects_of
 from treadle.amdgpu.emulator.flow import BARRIERS, ENDS, INDIRECT, BasicBlock, Step, address_of
 from treadle.amdgpu.emulator.instructions import handler_of
 from treadle.amdgpu.emulator.layout import ENDED, IMAGE, REGION_BITS, VGPR, Fault, Wave
-from treadle.amdgpu.emulator.leaders import Leaders
+from treadle.amdgpu.emulator.leaders import Held, Leaders
 from treadle.amdgpu.emulator.numbers import Number
 from treadle.amdgpu.emulator.registers import Registers
 from treadle.amdgpu.emulator.shapes import Shaping
@@ -135,7 +135,7 @@ class _Lifter:
 
     def _step(self, r: Registers, leaders: Leaders, step: Step) -> None:
         """Leaders take the operations that have a plan, and the handler takes what is left."""
-        instruction, effects, results = step.instruction, step.effects, {}
+        instruction, effects, results = step.instruction, step.effects, dict[int, Held]()
         parts = list(instruction.halves or [instruction])
         for plan in self.shaping.plans.get(step, ()):
             results |= leaders.evaluate(plan)

@@ -71,6 +71,8 @@ class Emulator:
             raise Error(f"error: the emulator runs gfx11 and gfx12 code, and this is {chip.name}")
         if prod(grid) >= 2**62:
             raise Error(f"error: a grid of {prod(grid)} workgroups is too large")
+        if chip.family == "gfx12" and max(grid[1:]) > 2**16:
+            raise Error(f"error: {chip.name} allows 65536 workgroups along y and z, not {grid}")
         lds = launches.lds_bytes(code_object, kernel, shared)
         program = self._program(code_object, kernel, block)
         if code_object not in self._images:
@@ -93,7 +95,7 @@ class Emulator:
     def _program(
         self, code_object: CodeObject, kernel: KernelCode, block: Triple
     ) -> Callable[..., None]:
-        options = {
+        options: dict[str, Any] = {
             "whole": prod(block) % kernel.wave_size == 0,
             "width": next(n for n in (kernel.wave_size, ROW, 1) if block[0] % n == 0),
             "traced": bool(self.trace),
@@ -134,7 +136,7 @@ class Emulator:
 
 
 def _run(program: Callable[..., None], words: NDArray[Any], items: Any) -> None:
-    """Only the main thread sees Ctrl-C, and only outside a workgroup, so another one does the work."""
+    """The main thread cannot see Ctrl-C from inside a workgroup, so another does the work."""
     if threading.current_thread() is not threading.main_thread():
         return program(words, items)
     raised: list[BaseException] = []
@@ -157,6 +159,7 @@ def _run(program: Callable[..., None], words: NDArray[Any], items: Any) -> None:
         words[Launch.STOP] = 1
         if worker.ident is not None:
             done.wait()
+            worker.join()
     if raised:
         raise raised.pop()
     return None

@@ -1,8 +1,8 @@
 """Finds the address arithmetic whose lanes are evenly spaced, so that it can be done in scalars.
 
-A *row* is 16 lanes or the whole wave, and its *leader* is the first. A register has a `Shape` if, in every row,
-lane i is the leader plus i times a constant step. An instruction that keeps a shape is run for the
-leaders alone (see `leaders`), and an access through it needs no look at the other lanes.
+A *row* is 16 lanes or the whole wave, and its *leader* is the first. A register has a `Shape` if,
+in every row, lane i is the leader plus i times a constant step. An instruction that keeps a shape
+runs for the leaders alone (see `leaders`), and an access through it looks at no other lane.
 
 That is exact in 32 bits and in 64, but widening is not: a row may wrap part way along. So the high
 word of a widened value may have a *kink*, which says where lanes drop and by how much. Accesses
@@ -182,7 +182,8 @@ class _Walk:
     def leaving(self) -> dict[int, Shape]:
         """The shapes at the end, in which a word's identity is its register."""
         steps = self.block.steps
-        for step, after in zip(steps, [*steps[1:], self.block], strict=True):
+        following: list[Step | BasicBlock] = [*steps[1:], self.block]
+        for step, after in zip(steps, following, strict=True):
             self._advance(step, after)
         homes = {shape.identity: number for number, shape in self.shapes.items()}
         return {
@@ -275,7 +276,7 @@ class _Walk:
         identity: Hashable,
         after: Step | BasicBlock,
     ) -> Plan | None:
-        result, out, *_, mask = part.operands
+        _, out, *_, mask = part.operands
         if mask.kind != "scalar" or mask.value not in self.carries:
             return None
         origin, lows, total = self.carries[mask.value]
@@ -307,9 +308,9 @@ class _Walk:
         if part.name == "v_lshlrev_b64" and words[0].known is not None:
             low = line = _left(last, words[0])
         elif part.name.startswith("v_mad"):
-            low = _plus(_product(*words[:2]), words[2])
+            low = _plus(_product(words[0], words[1]), words[2])
             wide = [_widened(word)._replace(known=word.known) for word in words[:2]]
-            product = _product(*wide)
+            product = _product(wide[0], wide[1])
             line = _plus(product, last)
             keyed = int(bool(words[1].step)) if product and product.kink else keyed
         if low is None or low.step >= _LARGEST:

@@ -78,7 +78,7 @@ def lines(log: bytes, image: bytes, isa: Isa, lane: int | None) -> Iterator[str]
         address, mask = _HEADER.unpack_from(log, at)
         at += _HEADER.size
         decoded = isa.decode(image, address)
-        values = []
+        values: list[str] = []
         for operand in _written(Step(address, decoded).instruction):
             lanes = isa.wave_size if operand.kind == "vgpr" else 1
             data, at = log[at : at + 4 * lanes * operand.count], at + 4 * lanes * operand.count

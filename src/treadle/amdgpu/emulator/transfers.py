@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from operator import and_, or_
 from typing import NamedTuple
 
 from treadle.amdgpu.emulator.atomics import update
@@ -28,7 +29,7 @@ from treadle.amdgpu.emulator.numbers import Number, Pair
 from treadle.amdgpu.emulator.unit import Unit
 from treadle.cpu.routines import each_lane, room_for
 from treadle.ir.core import Type, Value
-from treadle.loom.build import Builder, shaped
+from treadle.loom.build import Builder, Values, shaped
 from treadle.loom.types import I8, I32, I64, INTEGERS, length_of, vector
 
 # How a lane's address comes from its register and from `base`.
@@ -152,7 +153,7 @@ class Access:
             first = b.tile(self.register(self.place, 0, 1).value, chunk)
             tops = [self.register(self.place, at, 1, chunk) ^ first for at in self.chunks()]
             differences = [*differences, *tops]
-        return Number(b, b.any(reduce(Number.__or__, differences).ne(0).value))
+        return Number(b, b.any(reduce(or_, differences).ne(0).value))
 
     def chunks(self) -> range:
         return range(0, self.unit.lanes, self.unit.chunk)
@@ -168,7 +169,7 @@ class Access:
         addresses: Sequence[Number],
         offsets: Sequence[Number],
         tests: Sequence[Number],
-        otherwise: Callable[[], None],
+        otherwise: Callable[[], Values | None],
     ) -> None:
         """Moves rows that start at `addresses`, if all lanes are on, in bounds and pass `tests`."""
         b, chunk, row = self.b, self.unit.chunk, self.unit.lanes // len(addresses)
@@ -195,7 +196,7 @@ class Access:
                     self.set_register(found if step else equal[word], self.data, at, word)
 
         equal: dict[int, Value] = {}
-        b.branch(reduce(Number.__and__, tests, fits).value, move, otherwise, likely=True)
+        b.branch(reduce(and_, tests, fits).value, move, otherwise, likely=True)
 
     def in_records(self, offset: Number, size: int) -> Number:
         return offset.to("u64") + size <= _word(self.b, self.state, Wave.RECORDS)
@@ -302,7 +303,9 @@ def _transposed(b: Builder, rows: Sequence[Value]) -> list[Value]:
         order = [at + n % 4 + n // 4 * length for at in range(0, length, 4) for n in picks]
         return b.permute([x, y], order)
 
-    pairs = [[mix(*rows[at : at + 2], p) for at in (0, 2)] for p in ((0, 4, 1, 5), (2, 6, 3, 7))]
+    pairs = [
+        [mix(rows[at], rows[at + 1], p) for at in (0, 2)] for p in ((0, 4, 1, 5), (2, 6, 3, 7))
+    ]
     return [mix(x, y, picks) for x, y in pairs for picks in ((0, 1, 4, 5), (2, 3, 6, 7))]
 
 

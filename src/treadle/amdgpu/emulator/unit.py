@@ -1,4 +1,4 @@
-"""One kernel's translation: the shape of its waves, and the routines that its instructions share."""
+"""One kernel's translation: the size of its waves, and the routines that it calls."""
 
 from __future__ import annotations
 

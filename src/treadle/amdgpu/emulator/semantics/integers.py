@@ -124,9 +124,11 @@ def orderings(least: Function, most: Function) -> dict[str, Function]:
     }
 
 
+_KEYWORDS: dict[str, Function] = {"and": and_, "or": or_, "not": invert}
+
 ROWS.each(
     "b16 b32 b64",
-    **{"and": and_, "or": or_, "not": invert},
+    **_KEYWORDS,
     xor=xor,
     mov=same,
     nand=lambda a, b: ~(a & b),
