@@ -217,3 +217,21 @@ view.store %seen, %ys[%i] : i32, VIEW"""
 def test_a_vector_too_long_to_compile_is_refused(build):
     with pytest.raises(treadle.Error, match="cpu limit of 4096"):
         build("%v = vector.load %xs[%i] : VIEW -> vector<5000xi32>")(1, 1, b"", b"")
+
+
+@pytest.mark.parametrize("barrier", ["", "kernel.barrier<workgroup> scope(workgroup) ordering(acq_rel)"])  # fmt: skip
+def test_a_loop_ends_where_its_counter_would_wrap(barrier, tmp_path):
+    body = f"""%last = index.constant {2**63 - 1} : index
+    %first = index.sub %last, %m : index
+    %late = index.add %first, %i : index
+    %trips = scf.for %t = [%late to %last step %n](%sum = %c0 : index) -> (index) {{
+      {barrier}
+      %more = index.add %sum, %c1 : index
+      scf.yield %more : index
+    }}
+    %short = index.cast %trips : index to i32
+    view.store %short, %ys[%i] : i32, view<9999999999xi32>"""
+    (tmp_path / "k.loom").write_text(KERNEL.format(size=20, type="i32", body=body))
+    y = np.zeros(20, np.int32)
+    treadle.load(tmp_path / "k.loom")["k"](20, 60, y, y)
+    assert y.tolist() == [3] * 20

@@ -226,7 +226,10 @@ def _count_from_zero(block: Block, levels: Levels) -> None:
         args = fresh(body.args, {})
         position = Op(OPS["scalar.addi"], [first, args[0]], [I64])
         more = Op(OPS["scalar.cmpi"], [position.result, last], [I1], {"predicate": "slt"})
-        test = Block(args, [position, more, Op(OPS["scf.condition"], [more.result, *args])])
+        unwrapped = Op(OPS["scalar.cmpi"], [position.result, first], [I1], {"predicate": "sge"})
+        both = Op(OPS["scalar.andi"], [more.result, unwrapped.result], [I1])
+        condition = Op(OPS["scf.condition"], [both.result, *args])
+        test = Block(args, [position, more, unwrapped, both, condition])
         counter.op = Op(OPS["scalar.addi"], [first, gone])
         counter.op.results = [counter]
         further = Op(OPS["scalar.addi"], [gone, step], [I64])

@@ -114,7 +114,7 @@ class Flow(Straight):
 
     def _for(self, op: Op) -> list[Shape]:
         b, (first, last, step, *values) = self.b, self._all(op.operands)
-        start, end = self.line(first), self.line(last)
+        start, end, origin = self.line(first), self.line(last), first
         if start and end and not start.terms and not end.terms and isinstance(step, Value):
             span = max(start.steps)
             grid = gcd(*(b.facts(value).multiple for value in (start.base, end.base, step)))
@@ -124,10 +124,12 @@ class Flow(Straight):
                 limit = b.sub(b.apply("maxsi", end.base, -(2**63) + span), span)
                 base, *values = self._counted(op, [start.base, limit, step], start.steps, values)
                 first = self._function("addi", [base, Linear(b.constant(0), start.steps)], I64)
-        return self._ragged(op, first, last, step, values)
+        return self._ragged(op, origin, first, last, step, values)
 
-    def _ragged(self, op: Op, first: Shape, last: Shape, step: Shape, inits: Shapes) -> list[Shape]:
-        """A `for` whose lanes finish at different times."""
+    def _ragged(
+        self, op: Op, origin: Shape, first: Shape, last: Shape, step: Shape, inits: Shapes
+    ) -> list[Shape]:
+        """A `for` whose lanes finish at different times. A counter below `origin` has wrapped."""
         b, types = self.b, [result.type for result in op.results]
         varying = [not isinstance(step, Value), *(True for _ in inits)]
 
@@ -136,6 +138,9 @@ class Flow(Straight):
 
         def before(going: Value, *values: Value) -> tuple[Value, list[Value]]:
             more = self._function("cmpi", [counter(values), last], I1, predicate="slt")
+            if sum(b.facts(self.wide(x)).high for x in (last, step)) >= 2**63:
+                onward = self._function("cmpi", [counter(values), origin], I1, predicate="sge")
+                going = self._staying(going, onward)
             going = self._staying(going, more)
             return b.any(self._mask(going)), [going, *values]
 
