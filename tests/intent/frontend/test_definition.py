@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import linecache
 import runpy
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -104,6 +106,12 @@ def test_a_notebook_cell_has_source_and_exec_has_none(monkeypatch):
     entry = len(text), None, text.splitlines(keepends=True), "<cell-1>"
     monkeypatch.setitem(linecache.cache, "<cell-1>", entry)
     assert "constant 5 : i8" in kir_text(translate(Definition(names["kernel"]), {}))
+
+
+def test_a_kernel_on_pythons_command_line():
+    report = "from treadle import kernel as k; print(k(kernel).ir)"
+    text = SOURCE.format("I.Out[I.i8, (1,)]") + report
+    assert b"constant 5 : i8" in subprocess.check_output([sys.executable, "-c", text, "more"])
 
 
 def test_a_helper_cannot_be_called_from_python():

@@ -1,4 +1,5 @@
 import array
+import copy
 import gc
 import pickle
 import sys
@@ -346,3 +347,11 @@ else:
     print(os.wait()[1])
 """
     assert in_process(script, 2, monkeypatch) == "2.0 set()\n0"
+
+
+def test_a_compiled_kernel_is_copied_and_pickled():
+    compiled, x = treadle.compile(scale), np.ones((3, 2), np.float32)
+    for other in copy.deepcopy(compiled), pickle.loads(pickle.dumps(compiled)):
+        call = other.prepare(x.T, 2.0)
+        call.launch()
+        assert (call.result() == 2).all()

@@ -102,7 +102,7 @@ def test_operators_without_a_backward(torch):
     operator, x = moments.as_torch_op("test::moments"), torch.randn(3, 5, requires_grad=True)
     total, top = torch.ops.test.moments(x)
     assert top.equal(x.amax(1))
-    with pytest.raises(RuntimeError, match="no autograd formula"):
+    with pytest.raises(treadle.Error, match="pass backward= to as_torch_op"):
         total.sum().backward()
     torch.library.opcheck(operator, (x.detach(),))
 
@@ -127,3 +127,9 @@ def test_a_torch_function_as_the_witness(torch, tmp_path):
     )
     outcome = run(f"treadle test {call_kernels.__file__}:moments --against {path}:moments")
     assert outcome.status == 0, outcome.out
+
+
+def test_a_scalar_may_be_a_tensor_of_rank_zero(torch):
+    assert scale.run(torch.ones(1, 2), torch.tensor(3.0)).tolist() == [[3, 3]]
+    with pytest.raises(treadle.Error, match="requires grad"):
+        scale.run(torch.ones(1, 2), torch.tensor(3.0, requires_grad=True))

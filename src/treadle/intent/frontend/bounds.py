@@ -32,7 +32,7 @@ def coordinate(b: Builder, item: Any, what: str) -> Value:
     if narrow is not found.value:
         message = f"{what} reads a bound from an I.In view twice, but it went from {{0}} to {{1}}"
         b.check(b.compare("eq", narrow, found.value), ASSERTION, message, narrow, found.value)
-    if x.dtype is dtypes.index or x.dtype.bits < 32:
+    if x.dtype not in (dtypes.i32, dtypes.i64, dtypes.u64):
         return narrow
     wide = _widened(b, x, _DEEPEST)
     if wide is not narrow and x.dtype.bits < 64:

@@ -8,8 +8,11 @@ import enum
 import inspect
 import linecache
 import numbers
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from itertools import accumulate
+from types import CodeType
 from typing import Any, NamedTuple
 
 from treadle.intent.frontend.mistakes import SIGNATURE, mistake, place
@@ -33,8 +36,7 @@ class Function:
         self.name = function.__name__
         self.signature = inspect.signature(function, follow_wrapped=False)
         code = function.__code__
-        linecache.checkcache(code.co_filename)
-        self._lines = lines = linecache.getlines(code.co_filename, function.__globals__)
+        self._lines = lines = _source_lines(function)
         self._starts = [0, *accumulate(map(len, lines))]
         self.source = Source(code.co_filename, "".join(lines))
         text = "".join(inspect.getblock(lines[code.co_firstlineno - 1 :]))
@@ -48,7 +50,7 @@ class Function:
         if not isinstance(node, ast.FunctionDef) or node.name != code.co_name:
             raise Error(
                 f"cannot read the source of '{self.name}' from {code.co_filename}: define it with "
-                "a plain 'def' in a file, a notebook or IPython"
+                "a plain 'def' in a file, a notebook or IPython, outside exec and %%time"
             )
         self.node = node
 
@@ -72,6 +74,23 @@ class Function:
             except ValueError:  # The enclosing function has not set it yet.
                 continue
         return [enclosed, function.__globals__, vars(builtins)]
+
+
+def _source_lines(function: Callable[..., Any]) -> list[str]:
+    code = function.__code__
+    if code.co_filename == "<string>" and sys.argv[:1] == ["-c"]:
+        # Before 3.13, Python keeps the text of `python -c` only among its arguments.
+        text = sys.orig_argv[-len(sys.argv)]
+        with suppress(SyntaxError):
+            if _holds(compile(text, "<string>", "exec", dont_inherit=True), code):
+                return text.splitlines(keepends=True)
+    linecache.checkcache(code.co_filename)
+    return linecache.getlines(code.co_filename, function.__globals__)
+
+
+def _holds(outer: object, code: CodeType) -> bool:
+    inner = outer.co_consts if isinstance(outer, CodeType) else ()
+    return outer == code or any(_holds(constant, code) for constant in inner)
 
 
 class Helper(Function):
@@ -166,7 +185,8 @@ def _constexpr_type(annotation: Annotation) -> type:
 
 def _constexpr(name: str, kind: type, value: Any) -> Any:
     if value is EMPTY:
-        raise mistake(SIGNATURE, f"'{name}' needs a value: pass constexprs={{'{name}': ...}}")
+        ways = f"constexprs={{'{name}': ...}}, or --constexpr {name}=... to a command"
+        raise mistake(SIGNATURE, f"'{name}' needs a value: pass {ways}")
     wanted = kind.__name__
     if issubclass(kind, enum.Enum):
         if isinstance(value, kind):

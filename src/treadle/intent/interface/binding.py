@@ -61,6 +61,9 @@ def shape_text(shape: Sequence[int | str]) -> str:
 
 
 def number(parameter: Parameter, value: Any) -> int | float:
+    if is_tensor(value) and value.ndim == 0:
+        tensors.refuse_gradient(parameter.name, value)
+        value = array(parameter.name, value)
     limits, plain = integer_range(parameter), plain_number(value)
     if limits is None:
         return scalar(parameter.name, SCALARS.get(parameter.dtype, SCALARS["f64"]), value)

@@ -63,6 +63,7 @@ class Compiled:
     ) -> None:
         self.kernel = kernel
         self.target = target
+        self.again: Callable[[], Compiled] | None = None  # Makes another like this one.
         self.signature = Signature(kernel.name, kernel.op, defaults)
         self.runner: Runner = _Interpreter(kernel)
         if target != "reference":
@@ -74,6 +75,10 @@ class Compiled:
 
     def __repr__(self) -> str:
         return f"<kernel {self.kernel.name} for {self.target}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, or a pickle, compiles again, since native code stays in its process."""
+        return self.again, ()
 
     @property
     def ir(self) -> str:

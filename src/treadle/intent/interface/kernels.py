@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any
 
 from treadle.intent.frontend import Definition, translate
@@ -55,7 +55,12 @@ class Kernel:
         if not isinstance(constexprs, Mapping | None):
             raise Error("error: constexprs must map names to values, as in {'CAUSAL': True}")
         bound = self.definition.bind(constexprs or {})
-        return Translation(self.definition.name, translate(self.definition, bound), bound)
+        try:
+            return Translation(self.definition.name, translate(self.definition, bound), bound)
+        except (
+            Error
+        ) as error:  # It shows the author's line, which the compiler's frames would bury.
+            raise error.with_traceback(None) from None
 
     def _call(self, /, *values: Any, **named: Any) -> None:
         self._chosen(named).__call__(*values, **named)
@@ -102,7 +107,12 @@ def compile(
     """
     from treadle.intent.interface.compiled import Compiled
 
-    return Compiled(_kernel(kernel).translation(constexprs), kernel._defaults, target, tune, tuning)
+    translation = _kernel(kernel).translation(constexprs)
+    compiled = Compiled(translation, kernel._defaults, target, tune, tuning)
+    compiled.again = partial(
+        compile, kernel, target=target, constexprs=translation.constexprs, tune=tune, tuning=tuning
+    )
+    return compiled
 
 
 def generate(

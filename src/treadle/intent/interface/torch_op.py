@@ -12,6 +12,10 @@ from treadle.intent.kir.ops import Parameter
 from treadle.support.errors import Error
 
 
+class NoBackward(Error, RuntimeError):
+    """PyTorch's own error for this is a `RuntimeError`."""
+
+
 def register(
     name: str, signature: Signature, run: Callable[..., Any], backward: Callable[..., Any] | None
 ) -> Any:
@@ -43,12 +47,17 @@ def register(
         made = [_empty(torch, output, signature.shape(output, sizes)) for output in outputs]
         return tuple(made) if len(made) > 1 else next(iter(made), None)
 
+    def refuse(*gradients: Any) -> None:
+        raise NoBackward(f"error: to differentiate {name}, pass backward= to as_torch_op")
+
     operator = torch.library.custom_op(
         name, forward, mutates_args=updated, device_types="cpu", schema=_schema(signature)
     )
     operator.register_fake(fake)
     if backward:
         _differentiate(torch, operator, signature, backward)
+    elif not updated and outputs:
+        operator.register_autograd(refuse)
     return operator
 
 
