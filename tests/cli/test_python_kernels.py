@@ -165,3 +165,12 @@ def test_a_file_in_a_package_imports_its_neighbours():
     Path("my_kernels/base.py").write_text(SOURCE)
     Path("my_kernels/top.py").write_text("import my_kernels.base\nfrom .base import shift\n")
     assert run("treadle compile my_kernels/top.py --stage=kir").status == 0
+
+
+def test_a_relation_is_suggested_and_floats_may_be_positive():
+    head = 'def pairs(x: I.In[I.f32, ("P",)], y: I.InOut[I.i32, ("D",)]):'
+    body = "y[:] = I.cast(I.sqrt(I.reshape(I.join(x, x), ('D',))), I.i32)"
+    Path("w.py").write_text(f"{SOURCE}\n@treadle.kernel\n{head}\n    {body}\n")
+    outcome = run("treadle test w.py:pairs")
+    assert outcome.status == 1 and "as in --shape D=2*P" in outcome.out
+    assert run("treadle test w.py:pairs --shape D=2*P").status == 0

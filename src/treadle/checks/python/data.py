@@ -47,7 +47,7 @@ class Data:
 
     def attempts(self, sample: Sample) -> Iterator[list[Any]]:
         """Each try's arguments, with poison in the outputs."""
-        for recipe in _RECIPES if self.integers else _RECIPES[:1]:
+        for recipe in _RECIPES if self.integers else ("any", "ones"):
             yield self.make(sample, recipe)
 
     def make(self, sample: Sample, recipe: str) -> list[Any]:
@@ -102,7 +102,9 @@ def _values(array: NDArray[Any], recipe: str, bound: int, random: np.random.Gene
     if array.dtype.kind == "b":
         return random.random(array.shape) < 0.5
     if array.dtype.kind not in "iu":
-        return random.standard_normal(array.shape, np.float64 if array.itemsize > 4 else np.float32)
+        dtype = np.float64 if array.itemsize > 4 else np.float32
+        draw = random.random if recipe == "ones" else random.standard_normal
+        return draw(array.shape, dtype)
     limits = np.iinfo(array.dtype)
     if recipe == "any" and array.itemsize == 1:
         return random.integers(limits.min, limits.max + 1, array.shape)

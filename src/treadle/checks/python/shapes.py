@@ -84,6 +84,11 @@ class Shapes:
         first = valid[0] if valid else self._checked(dict(found[0]))
         return [*map(Sample, valid), *(Sample(first, layout) for layout in LAYOUTS[1:])]
 
+    def small(self) -> list[Sample]:
+        """Two, since one may obey a relation by chance."""
+        choices = [dict(zip(self._free, cycle(n + more for n in _SMALL))) for more in (0, 3)]
+        return [Sample(self._checked(self._complete(sizes))) for sizes in choices]
+
     def typical(self) -> Sample:
         """Equal sizes that give the largest argument about a million elements."""
         shapes = [parameter.shape for parameter in self._signature.parameters]

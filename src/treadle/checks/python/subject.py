@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import permutations, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from treadle.intent.interface.compiled import Compiled
 from treadle.ir.core import Op
 from treadle.loom.dialects import OPS
 from treadle.support.errors import Error
+from treadle.support.lazy import lazy
 
 
 class Choices(NamedTuple):
@@ -102,7 +105,10 @@ class Subject:
         return report
 
     def hinted(self, error: Error) -> Error:
-        notes = [str(error), "note: if sizes depend on each other, say how, as in --shape M=N-2"]
+        notes, dimensions = [str(error)], self.signature.dimensions
+        if len(dimensions) > 1:
+            relation = self._relation or f"{dimensions[-1]}={dimensions[0]}-2"
+            notes.append(f"note: if sizes depend on each other, say how, as in --shape {relation}")
         if names := self.data.integers:
             notes.append(
                 f"note: the values of {', '.join(names)} were made up; if they are not valid, "
@@ -110,9 +116,27 @@ class Subject:
             )
         return Error("\n".join(notes))
 
+    @lazy
+    def _relation(self) -> str | None:
+        """A simple rule for one dimension under which the interpreter accepts the kernel.
+
+        It is only suggested, since a kernel that confuses two dimensions obeys one too.
+        """
+        pairs = permutations(self.signature.dimensions, 2)
+        for (name, other), form in product(pairs, ("{}", "2*{}", "{}+1")):
+            rule = form.format(other)
+            with suppress(Error):
+                for sample in Shapes(self.signature, {name: rule}).small():
+                    self._accepted(sample, self._reference)
+                return f"{name}={rule}"
+        return None
+
     def time(self, sample: Sample, method: Method) -> Report:
         """The measurement of calls on the first made-up arguments that the kernel accepts."""
-        arguments, parameters = self._accepted(sample, self.compiled), self.signature.parameters
+        try:
+            arguments, parameters = self._accepted(sample, self.compiled), self.signature.parameters
+        except Error as error:
+            raise self.hinted(error) from None
         arrays = [x for x in arguments if isinstance(x, np.ndarray)]
         count, cache = ring_of(len(arrays), sum(array.nbytes for array in arrays), method)
         ring = [(self.compiled, *trials.copied(parameters, arguments)) for _ in range(count)]
@@ -127,7 +151,7 @@ class Subject:
                 errors.append(error)
             else:
                 return arguments
-        raise self.hinted(errors[0])
+        raise errors[0]
 
     def _interpret(self, arguments: Sequence[Any]) -> dict[str, NDArray[Any]]:
         copies = trials.copied(self.signature.parameters, arguments)
