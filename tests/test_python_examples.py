@@ -54,6 +54,14 @@ every_example = pytest.mark.parametrize("example", EXAMPLES.values(), ids=list(E
 both_targets = pytest.mark.parametrize("target", ["cpu", "reference"])
 
 
+def rationed(cases):
+    """Each case on both targets. A layout compiles anew, so most products wait for conformance."""
+    for name, *rest in cases:
+        slow = name.startswith("matmul_") or name.endswith("_attention")
+        yield pytest.param(name, "reference", *rest)
+        yield pytest.param(name, "cpu", *rest, marks=[pytest.mark.conformance] * slow)
+
+
 def primes(example, target):
     rank = len(example.sizes[0])
     if target == "reference":
@@ -113,18 +121,17 @@ def test_primes(example, target):
         verify(example, target, example.arguments(size))
 
 
-@pytest.mark.parametrize(
-    "scale", [1, pytest.param(2, marks=pytest.mark.conformance)], ids=["cache", "memory"]
-)
+@pytest.mark.conformance
+@pytest.mark.parametrize("scale", [1, 2], ids=["cache", "memory"])
 @every_example
 def test_large(example, scale):
     verify(example, "cpu", example.arguments(example.sizes[scale]))
 
 
-@both_targets
-@every_example
-def test_strided(example, target):
+@pytest.mark.parametrize(("name", "target"), [*rationed(zip(EXAMPLES))])
+def test_strided(name, target):
     """Arrays take turns to be column-major with gaps, and to run backwards."""
+    example = EXAMPLES[name]
     arguments, gaps = example.arguments(primes(example, target)), []
     for turn, (at, array) in enumerate(arrays(arguments).items()):
         if turn % 2:
@@ -151,10 +158,9 @@ def test_inputs_whose_rows_overlap(example, target):
     verify(example, target, arguments)
 
 
-@both_targets
 @pytest.mark.parametrize(
-    ("name", "read", "written", "shift"),
-    [(name, *case) for name in SHARED for case in SHARED[name]],
+    ("name", "target", "read", "written", "shift"),
+    [*rationed((name, *case) for name in SHARED for case in SHARED[name])],
 )
 def test_an_output_on_top_of_an_input(name, target, read, written, shift):
     example = EXAMPLES[name]
