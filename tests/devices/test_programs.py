@@ -6,12 +6,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from commands import run
+from witnesses import published_library
 
 import treadle
 from treadle.devices import Library, device_named
+from treadle.loom.config import parse_config
 from treadle.loom.text import parse_text
 
-LAYERS = Path(__file__).parents[2] / "examples" / "layers.loom"
+TESTS = Path(__file__).parents[1]
+LAYERS = TESTS.parent / "examples" / "layers.loom"
 DEVICES = ["cpu", "reference", "amdgpu:emulator"]
 HOST = """{
   %c1 = index.constant 1 : index
@@ -223,6 +226,60 @@ def test_planning_follows_loops_branches_and_floats():
       }}
     """
     assert result(body, "cpu", n=27, others=others) == [10, 55]  # 27 takes 111 steps.
+
+
+def test_planning_chooses_templates_and_reads_config():
+    def provider(name, value, extra):
+        body = f"%v = scalar.constant {value} : i32\n{put('v', 'to', 'buffer')}template.return"
+        return f"template.def<@mark> {extra[0]} @{name}(%k: index, %to: buffer) {extra[1]} {{\n{body}\n}}\n"
+
+    others = "config.def @least = 3 : index\ntemplate.decl @mark(%k: index, %to: buffer)\n"
+    others += provider("any", 7, ("", "")) + provider(
+        "big", 9, ("priority(1)", "where [ge(%k, 8)]")
+    )
+    body = """
+      %least = config.get @least : index
+      %power = scf.while (%p = %c1 : index) -> (index) {
+        %wanted = index.max %n, %least : index
+        %small = index.cmp slt, %p, %wanted : index
+        scf.condition %small, %p : i1, index
+      } do (%q: index) {
+        %twice = index.add %q, %q : index
+        scf.yield %twice : index
+      }
+      template.apply<@mark>(%power, %data) : (index, buffer)
+    """
+    assert [result(body, n=n, others=others)[0] for n in (0, 4, 5)] == [7, 7, 9]
+
+
+def test_a_subview_starts_at_its_first_element():
+    body = """
+      %rows = buffer.view %data[%o4] : buffer -> view<2x2xi32>
+      %row = view.subview %rows[%n, 0] : view<2x2xi32> -> view<1x2xi32>
+    """
+    assert result(body + put("i2", "row", "view<1x2xi32>"), n=1, size=5) == [0, 0, 0, 2, 0]
+
+
+@pytest.mark.conformance
+def test_a_published_model_plans_and_its_layer_runs():
+    folder, config = published_library(), parse_config([], [str(TESTS / "published_config.jsonc")])
+    config["qwen38.attention.cache_capacity"] = 1024
+
+    def entry(file, name):
+        path = folder / "qwen/programs/qwen38" / file
+        return treadle.load(path, config=config, libraries=folder)[name]
+
+    [weights] = entry("model_decode.loom", "qwen38_text_decode_body").weights().values()
+    assert {name.split(".")[1] for name in weights} == {str(layer) for layer in range(64)}
+
+    # With weights of zero, a layer adds nothing to the residual.
+    layer = entry("attention_layer_decode.loom", "qwen38_attention_layer_decode")
+    [weights] = layer.weights(3, 0).values()
+    zeros = {name: np.zeros(place.stop - place.start, np.uint8) for name, place in weights.items()}
+    residual = np.linspace(1, 2, 5120, dtype=np.float32)
+    others = [np.zeros(2**26, np.uint8) for _ in range(3)]
+    layer[3, 0](zeros, residual, *others)
+    np.testing.assert_array_equal(residual, np.linspace(1, 2, 5120, dtype=np.float32))
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -328,7 +328,7 @@ class Inliner:
             self._promise(_conditions(contract, inner, before=False), contract, out)
 
     def _refuse(self, op: Op, scope: Scope, out: list[Op]) -> None:
-        raise Unsupported(f"{op.name} inside a kernel or function is not supported", op.span)
+        raise Unsupported(f"{op.name} inside a kernel is not supported", op.span)
 
 
 def _conditions(function: Op, scope: Scope, before: bool) -> list[Predicate]:
