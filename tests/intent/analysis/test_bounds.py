@@ -186,6 +186,9 @@ class Indexing:
         loops += [[f"{name} = {self.index(2)} + 0 * n"]]
         walk = [f"{name}0 = {start} + 0 * n", f"while {name}0 < {stop}:"]
         loops += [[*walk, f"{name} = {name}0\n{name}0 += {step}"]]
+        move = self.rng.choice(["{} + a", "{} - 1", "{} // 2", "({} + n) // 2", "{} * 2", "-{}"])
+        walk = [walk[0], f"{name}1 = 0", f"while {name}1 < 3 and {name}0 < {stop}:"]
+        loops += [[*walk, f"{name}, {name}1 = {name}0, {name}1 + 1\n{name}0 = {move.format(name)}"]]
         return [f"if {self.test()}:"] * (self.rng.random() < 0.3) + self.rng.choice(loops)
 
     def small(self):

@@ -111,7 +111,7 @@ class Bounds:
         before, after = (region.entry for region in loop.regions)
         carried = zip(loop.operands, before.args, after.ops[-1].operands, strict=True)
         triples = [list(map(self._nodes.of, each)) for each in carried if each[0].type is INDEX]
-        claims = [(sign, *triple) for triple in triples for sign in (1, -1)]
+        claims = [(sign, a, b, c) for a, b, c in triples for sign in (1, -1)]
 
         def assume(into: Knowledge) -> None:
             for sign, first, current, _ in claims:
