@@ -1,4 +1,4 @@
-"""The ways to spell a shape or an index, and which extents count as equal."""
+"""The ways to spell a shape, an index or a dtype, and which extents count as equal."""
 
 import numpy as np
 import pytest
@@ -18,6 +18,8 @@ X, AT = np.arange(42, dtype=np.float32).reshape(7, 6), np.int32([1, 3, 4])
         ("y[:] = I.gather(x, index=(slice(None), 2))[:, None]", X[:, 2:3]),
         ("y[:] = x + I.full((rows, 'C'), 2.0, I.f32)", X + 2),
         ("y[:] = I.reshape(I.reshape(x, (...,)), (rows[::1], ...))", X),
+        ("n: I.u8 = 200; y[:] = I.cast(n + 100, I.f32)", 44),
+        ("s: I.f32 = 0\nfor r in rows: s += x[r, 0]\ny[:] = s", X[:, 0].sum()),
         ("for r in I.parallel(source=rows): y[r] = x[r]", X),
         ("y[:] = I.reduce((x, x * 2.0), (0, 1), (0.0, 0.0), I.add)[1]", X.sum() * 2),
         ("y[:] = I.reduce.sum(x[:, :, None][at, I.domain(0, x.shape[1]), at * 0], axis=0)", X[AT].sum(0)),

@@ -38,6 +38,7 @@ from treadle.intent.frontend.values import (
     Unset,
     as_tuple,
     describe,
+    is_literal,
     is_static,
     known,
     shape_of,
@@ -127,7 +128,10 @@ class Frame(Expressions):
 
     def _AnnAssign(self, node: ast.AnnAssign) -> None:
         if node.value:
-            self.assign(node.target, self.visit(node.value))
+            item = self.visit(node.value)
+            if is_literal(item) and isinstance(dtype := self.visit(node.annotation), dtypes.DType):
+                item = typed(self.b, item, dtype)
+            self.assign(node.target, item)
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
         target = node.target
