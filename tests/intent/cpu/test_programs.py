@@ -189,3 +189,18 @@ def pull(p: I.In[I.f32, ("N", 2)], y: I.Out[I.f32, ("N", 2)]):
 def test_points_stored_by_rows(n):
     p = whole(n, 2)
     np.testing.assert_array_equal(pull.run(p), abs(p[:, None, 0] - p[:, 0]) @ p)
+
+
+@treadle.kernel
+def spelled_out(
+    a: I.In[I.f32, ("M", "K")], b: I.In[I.f32, ("K", "N")], y: I.Out[I.f32, ("N", "M")]
+):
+    terms = I.transpose(a[:, :])[None, :, :] * I.transpose(b[:, :])[:, :, None]
+    y[:, :] = I.reduce.sum(terms, axis=1)
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (5, 3, 0), (37, 71, 19)])
+def test_a_sum_of_broadcast_factors_is_a_product(m, n, k):
+    a, b = whole(m, k), whole(k, n)
+    assert count(program_of(spelled_out), cpu.PRODUCT) == 1
+    np.testing.assert_array_equal(spelled_out.run(a, b), (a @ b).T)

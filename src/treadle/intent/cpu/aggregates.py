@@ -12,8 +12,10 @@ from treadle.intent.cpu.monoids import FUSED, Monoid, adding, extreme, in_words
 from treadle.intent.cpu.sizes import ceiling, quotient
 from treadle.intent.cpu.skipping import linear_test
 from treadle.intent.cpu.tensors import Body, Construction, Point
+from treadle.intent.cpu.vectorize import is_short
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Op, Region, Value
+from treadle.loom import folds
 from treadle.loom.lowering.items import OUT_OF_BOUNDS
 from treadle.loom.lowering.numbers import convert
 from treadle.loom.lowering.state import Handler, plain, registrar
@@ -24,6 +26,7 @@ handles = registrar(HANDLERS)
 
 Store = Callable[[Point, Sequence[Value]], None]
 
+_TIMES = ("mulf", "muli")
 _HISTOGRAM_BLOCK = 1 << 15  # The fewest values that are worth counts of their own.
 
 
@@ -150,23 +153,30 @@ def _at_ends(c: Construction, op: Op, function: str, identity: Value) -> Any:
     return c.tensor(op.result, make, mask)
 
 
+def _function(op: Op) -> str | None:
+    """The lanewise function of its two arguments that an op's region is, if it is no more."""
+    body = op.regions[0].entry
+    first, last = body.ops[0], body.ops[-1]
+    if len(body.ops) == len(body.args) == 2 and last.operands == first.results:
+        return first.kind.lanewise if {*first.operands} == {*body.args} else None
+    return None
+
+
 @handles(kir.REDUCE.name)
 def _reduce(c: Construction, op: Op) -> list[Any]:
-    inputs, shape, body = c.all(op.operands), c.shape(op.operands[0]), op.regions[0].entry
+    inputs, shape, function = c.all(op.operands), c.shape(op.operands[0]), _function(op)
     monoid = Monoid(c.all(op["identities"]), c.closure(op))
-    function = body.ops[0].kind.lanewise if len(body.ops) == 2 and len(inputs) == 1 else None
-    direct = {*body.ops[0].operands} == {*body.args} and body.ops[-1].operands == body.ops[
-        0
-    ].results
-    if function in ("maximumf", "minimumf") and direct:
+    if function in ("maximumf", "minimumf"):
         monoid = extreme(c.b, monoid.identities[0], least=function == "minimumf")
-    if function in ("ori", "andi") and direct and inputs[0].element is I1:
+    if function in ("ori", "andi") and inputs[0].element is I1:
         if len(op["axes"]) == 1 and linear_test(c, inputs[0]):
             return [_at_ends(c, op, function, monoid.identities[0])]
         monoid = in_words(c.b, function, monoid.identities[0])
     roles = ["reduce" if axis in op["axes"] else "parallel" for axis in range(len(shape))]
     if op.get("arg_max"):
         return _arg_max(c, op, roles)
+    if function in ("addf", "addi") and (found := _sum_of_products(c, op)):
+        return found
     return fold(c, shape, roles, lambda *at: [c.at(x, at) for x in inputs], monoid, _elements(op))
 
 
@@ -217,12 +227,7 @@ def _contract(c: Construction, op: Op) -> list[Any]:
         return make
 
     lhs, rhs = operand(0), operand(1)
-    names = {(True, False): "m", (False, True): "n"}
-    pairs = zip(c.varying(shape, lhs), c.varying(shape, rhs), shape, strict=True)
-    roles = [
-        names.get((x, y), "parallel") if b.facts(n).high > 1 else "parallel" for x, y, n in pairs
-    ]
-    roles[len(left) + len(right) :] = ["reduce"] * len(summed)
+    roles = _product_roles(c, shape, (lhs, rhs), len(summed))
 
     def element(*point: Value) -> list[Value]:
         factors = [value for side in (lhs, rhs) for value in side(*point) or ()]
@@ -232,14 +237,58 @@ def _contract(c: Construction, op: Op) -> list[Any]:
         roles = [role if role == "reduce" else "parallel" for role in roles]
         return fold(c, shape, roles, element, adding(b, total), [result])
     short = source.family != "float" and source.bits <= (16 if signed else 8) and total is I32
+    name = "pairs" if short and c.capabilities.pair_dot else "fma"
+    return _product(c, shape, roles, (lhs, rhs), total, result, name)
+
+
+def _product_roles(c: Construction, shape: Point, sides: Sequence[Body], summed: int) -> list[str]:
+    """The last `summed` axes are reduced."""
+    names = {(True, False): "m", (False, True): "n"}
+    pairs = zip(*(c.varying(shape, side) for side in sides), shape, strict=True)
+    roles = [
+        names.get((x, y), "parallel") if c.b.facts(n).high > 1 else "parallel" for x, y, n in pairs
+    ]
+    return roles[: len(shape) - summed] + ["reduce"] * summed
+
+
+def _product(
+    c: Construction,
+    shape: Point,
+    roles: Sequence[str],
+    sides: Sequence[Body],
+    total: Scalar,
+    result: Scalar,
+    microprogram: str = "fma",
+) -> list[Any]:
+    def factors(*point: Value) -> list[Value]:
+        return [value for side in sides for value in side(*point) or ()]
 
     def build(extents: Point, store: Store) -> None:
-        regions: list[Region] = [c.region(extents, side) for side in (lhs, rhs)]
+        regions: list[Region] = [c.region(extents, side) for side in sides]
         regions.append(c.region(extents, lambda *x: store(x[:-1], x[-1:]), total))
-        name = "pairs" if short and c.capabilities.pair_dot else "fma"
-        c.statement(cpu.PRODUCT, extents, roles, regions, microprogram=name)
+        c.statement(cpu.PRODUCT, extents, roles, regions, microprogram=microprogram)
 
-    return _results(c, shape, roles, element, [result], build)
+    return _results(c, shape, roles, factors, [result], build)
+
+
+def _sum_of_products(c: Construction, op: Op) -> list[Any] | None:
+    """A sum from zero of two factors that are each broadcast along a kept axis is a contraction."""
+    (terms,), (type,), (start,) = op.operands, _elements(op), c.all(op["identities"])
+    if terms.op is None or terms.op.kind is not kir.MAP or _function(terms.op) not in _TIMES:
+        return None
+    if type.bits < 32 or not c.reuse.once(terms) or folds.elements(start) != (0,):
+        return None
+    order = sorted(range(len(terms.type.shape)), key=lambda axis: axis in op["axes"])
+    shape = [c.shape(terms)[axis] for axis in order]
+
+    def factor(tensor: Any, *point: Value) -> list[Value]:
+        return [c.at(tensor, [point[order.index(axis)] for axis in range(len(order))])]
+
+    sides = [partial(factor, tensor) for tensor in c.all(terms.op.operands)]
+    roles = _product_roles(c, shape, sides, len(op["axes"]))
+    if "m" not in roles or "n" not in roles or any(map(is_short, shape)):
+        return None
+    return _product(c, shape, roles, sides, type, type)
 
 
 @handles(kir.HISTOGRAM.name)
