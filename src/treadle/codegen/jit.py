@@ -28,14 +28,20 @@ _serial_numbers = count()
 
 
 def compile_object(
-    text: str, target: Target, exports: Collection[str] | None = None, *, quick: bool = False
+    text: str,
+    target: Target,
+    exports: Collection[str] | None = None,
+    *,
+    quick: bool = False,
+    optimize: bool = True,
 ) -> bytes:
     """A position-independent ELF object.
 
     Functions not named in `exports`, if it is given, are private, so they are not compiled again
     once they are inlined. `quick` gives up some of the code's speed for much less compile time.
+    Without `optimize`, only the passes on LLVM's IR are spared, for text that is already tidy.
     """
-    with _optimized(text, target, exports, quick) as (module, machine):
+    with _optimized(text, target, exports, quick, optimize) as (module, machine):
         return bytes(machine.emit_object(module))
 
 
@@ -102,7 +108,11 @@ def _machine(target: Target, quick: bool) -> Any:
 
 @contextmanager
 def _optimized(
-    text: str, target: Target, exports: Collection[str] | None, quick: bool = False
+    text: str,
+    target: Target,
+    exports: Collection[str] | None,
+    quick: bool = False,
+    optimize: bool = True,
 ) -> Iterator[tuple[Any, Any]]:
     with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         machine = _machine(target, quick)
@@ -114,7 +124,7 @@ def _optimized(
             for function in module.functions:
                 if not function.is_declaration and function.name not in exports:
                     function.linkage = "internal"
-        _optimize(module, machine, quick, unrolls=traits_of(target).gpu)
+        _optimize(module, machine, quick or not optimize, unrolls=traits_of(target).gpu)
         if "@llvm.debugtrap(" in text:
             _arm_traps(module)
         yield module, machine

@@ -26,6 +26,7 @@ class Program(NamedTuple):
     Both start with the call's arguments: an integer as `i64`, a float as `f64`, and an array as a
     `buffer` and its length in bytes. `plan` gives the number of tasks, then `extras` more `i64`s.
     `run` takes those extras, then `first` and `last`, and does the tasks in that half-open range.
+    `optimize` says whether LLVM's passes are worth their time.
     """
 
     name: str
@@ -33,3 +34,4 @@ class Program(NamedTuple):
     parameters: list[Parameter]
     extras: int
     sites: list[Site]
+    optimize: bool = True

@@ -3,8 +3,8 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-
 from emulation import evaluate
+
 from treadle.codegen.target import host_target, runs_here, target_named
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -223,7 +223,7 @@ def test_the_division_sequence_rounds_correctly(size):
     a, b = RANDOM.integers(0, 256, (2, 4096 * size), "u1").view(type)
     a[:64], b[:64] = zip(*itertools.product(edges, repeat=2), strict=True)
     a[512:] = b[512:] * info.tiny * RANDOM.random(512).astype(type)  # Denormal quotients.
-    firsts = dict(a=1, b=1 + size, q=10, d=12, n=14, r=16, e=18)
+    firsts = {"a": 1, "b": 1 + size, "q": 10, "d": 12, "n": 14, "r": 16, "e": 18}
     names = {name: f"v[{at}:{at + size - 1}]" for name, at in firsts.items()}
     text = _DIVISION.replace("T", f"f{32 * size}").format(**names)
     given = np.concatenate([x.view("u4").reshape(-1, size).T for x in (a, b)])

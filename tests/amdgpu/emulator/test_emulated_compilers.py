@@ -1,9 +1,9 @@
 """The emulator on what clang, Triton and hipcc produce."""
 
-import pytest
-
 import amd_kernels
+import pytest
 from amd_witnesses import bitsandbytes_library
+
 from treadle.amdgpu.chips import CHIPS
 from treadle.amdgpu.emulator import Emulator
 from treadle.amdgpu.emulator.flow import blocks_of
@@ -34,7 +34,7 @@ def test_numpys_answers(chip, lanes, name):
 
 
 @pytest.mark.parametrize("chip", BOTH)
-@pytest.mark.parametrize("name", ["saxpy", "search", "masked_add", "softmax"])
+@pytest.mark.parametrize("name", ["saxpy", "search", "masked_add", "swiglu"])
 def test_deleting_the_last_wait_for_a_load_is_reported(chip, name):
     code = CodeObject(amd_kernels.build(name, chip).code_object.read_bytes())
     isa = isa_for(chip)

@@ -1,7 +1,8 @@
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
-
 from emulation import evaluate
 
 RANDOM = np.random.default_rng(5)
@@ -80,7 +81,7 @@ def test_matrix_layouts(chip, name, operand, result, lanes):
     parts = [registers_of(x[lane % 16, k].astype(operand)) for x in (a, b.T)]
     parts.append(registers_of(c[rows, lane % 16].astype(result).repeat(spread, 1)))
     ends = np.cumsum([1, *map(len, parts)])
-    names = [f"v[{first}:{end - 1}]" for first, end in zip(ends, ends[1:], strict=False)]
+    names = [f"v[{first}:{end - 1}]" for first, end in itertools.pairwise(ends)]
     signs = " neg_lo:[1,1,0]" * (result == "i4")
     step = f"v_wmma_{name} {names[2]}, {', '.join(names)}{signs}", range(*ends[2:])
     [found] = evaluate([step], np.concatenate(parts), chip=chip, lanes=lanes)

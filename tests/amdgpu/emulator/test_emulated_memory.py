@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-
 from emulation import FIRST_LINE, evaluate, run
+
 from treadle.support.errors import KernelError
 
 DATA = np.random.default_rng(6).integers(0, 256, 1024, "u1")

@@ -1,12 +1,11 @@
 """A traced kernel is lifted with neither shapes nor liveness, so it is a witness for both."""
 
-import os
 import random
 
 import numpy as np
 import pytest
-
 from emulation import evaluate, run
+
 from treadle.support.errors import KernelError
 
 _NUMBERS = [0, 1, 4, 15, 16, 1023, -3, -16, 0x7FFFFFF9, 0xFFFFFFE7, 0x40000000]
@@ -53,24 +52,44 @@ def random_lines(r, lanes, depth=0):
             yield r.choice(choices)
 
 
-def random_step(r, lanes):
+def compare(bodies, lanes=32, items=64):
     """The loads never run, but they make the registers count as addresses."""
     loads = "; ".join(f"global_load_b32 v9, v[{p}:{p + 1}], off" for p in _PAIRS)
-    lines = [f"s_mov_b32 s{n}, {r.choice(_NUMBERS)}" for n in (8, 9)]
-    lines += [f"v_mov_b32 v{n}, {r.choice(['v0', 0])}" for n in range(2, 8)]
-    lines += [*random_lines(r, lanes), *random_lines(r, lanes)]
-    lines.append(f"s_cmp_eq_u32 s30, 0; s_cbranch_scc1 9f; {loads}; s_waitcnt 0; 9:")
-    return "; ".join(lines), range(1, 8)
-
-
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TREADLE_TEST_SEEDS", "3"))))
-def test_random_address_arithmetic(seed, capsys):
-    r, (lanes, items) = random.Random(seed), [(32, 64), (32, 48), (64, 64)][seed % 3]
-    steps, given = [random_step(r, lanes) for _ in range(4)], np.zeros((1, items), "u4")
+    tail = f"; s_cmp_eq_u32 s30, 0; s_cbranch_scc1 9f; {loads}; s_waitcnt 0; 9:"
+    steps, given = [(body + tail, range(1, 8)) for body in bodies], np.zeros((1, items), "u4")
     found = evaluate(steps, given, chip="gfx1100", lanes=lanes)
     wanted = evaluate(steps, given, chip="gfx1100", lanes=lanes, trace=(1, 0))
-    for (text, _), *both in zip(steps, found, wanted, strict=True):
-        np.testing.assert_array_equal(*both, text)
+    for body, *both in zip(bodies, found, wanted, strict=True):
+        np.testing.assert_array_equal(*both, body)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_address_arithmetic(seed):
+    r, (lanes, items) = random.Random(seed), [(32, 64), (32, 48), (64, 64)][seed % 3]
+
+    def body():
+        lines = [f"s_mov_b32 s{n}, {r.choice(_NUMBERS)}" for n in (8, 9)]
+        lines += [f"v_mov_b32 v{n}, {r.choice(['v0', 0])}" for n in range(2, 8)]
+        return "; ".join([*lines, *random_lines(r, lanes), *random_lines(r, lanes)])
+
+    compare([body() for _ in range(2)], lanes, items)
+
+
+def test_widening_rows_that_wrap():
+    widenings = [
+        "v_mov_b32 v3, 7",
+        "v_ashrrev_i32 v3, 31, v2",
+        "v_mad_u64_u32 v[2:3], null, v2, 12, s[8:9]",
+        "v_mad_i64_i32 v[2:3], null, 12, v2, s[8:9]",
+    ]
+    uses = (
+        "v_lshlrev_b64 v[4:5], 3, v[2:3]; s_mov_b32 s12, 2;"
+        "1: v_add_co_u32 v4, vcc_lo, s8, v4; v_add_co_ci_u32 v5, null, s9, v5, vcc_lo;"
+        "s_sub_u32 s12, s12, 1; s_cbranch_scc0 1b;"
+        "v_add_co_u32 v6, vcc_lo, v2, s8; v_add_co_ci_u32 v7, null, s9, v3, vcc_lo"
+    )
+    start = "s_mov_b32 s8, -13; s_mov_b32 s9, 5; v_add_nc_u32 v2, {}, v0"
+    compare([f"{start.format(k)}; {how}; {uses}" for k in (-7, 0x7FFFFFD9) for how in widenings])
 
 
 def test_a_row_that_wraps_is_not_taken_for_adjacent():

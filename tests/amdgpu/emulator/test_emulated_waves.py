@@ -3,8 +3,8 @@ import threading
 
 import numpy as np
 import pytest
-
 from emulation import FIRST_LINE, run
+
 from treadle.support.errors import KernelError
 
 

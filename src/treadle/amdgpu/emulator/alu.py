@@ -194,7 +194,8 @@ class _Operation:
         if scale := self.modifiers.get("omod"):
             value *= _SCALES[scale]
         if self.modifiers.get("clamp"):
-            value = (value > 0).pick(value.min(1.0), 0.0)
+            inside = value.test("ogt" if self.r.unit.clamps_nan else "ugt", 0)
+            value = inside.pick(value.min(1.0), 0.0)
         code = value.encoded(type, rounding)
         if self._flushes(type, 2):
             code = flushed(code.field(type), width_of(type)).encoded(type)

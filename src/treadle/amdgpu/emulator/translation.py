@@ -20,7 +20,11 @@ from treadle.cpu.program import Program, Site
 from treadle.ir.core import Module
 from treadle.ir.rewrite import remove_dead_code
 from treadle.loom.arguments import Parameter
+from treadle.support.errors import Error
 from treadle.support.source import Span
+
+# In a kernel of more instructions, LLVM's passes take a third of the start and gain nothing.
+_SMALL = 300
 
 
 def translate(
@@ -36,6 +40,8 @@ def translate(
 ) -> Program:
     """`whole` says that every wave starts with all its lanes on. `width` divides the block's x."""
     isa, descriptor = isa_for(code_object.chip.name, kernel.wave_size), kernel.descriptor
+    if descriptor["fp16_overflow"]:
+        raise Error(f"error: {kernel.name} sets fp16_overflow, which the emulator does not support")
     blocks = blocks_of(code_object, isa, kernel.entry)
     if check_waits and (hazard := find_hazard(blocks, isa.generation)):
         raise missing_wait(hazard, kernel, isa, spans)
@@ -60,4 +66,5 @@ def translate(
         remove_dead_code(function.regions[0].entry)
     parameters = [Parameter("launch", None, True), Parameter("items", None)]
     sites = [Site(fault.value, f"{DETAILS} {reason}", 0) for fault, reason in unit.sites]
-    return Program(kernel.name, Module([wave, *others]), parameters, 0, sites)
+    is_small = sum(len(block.steps) for block in blocks) <= _SMALL
+    return Program(kernel.name, Module([wave, *others]), parameters, 0, sites, is_small)

@@ -32,6 +32,7 @@ class Unit:
         self.scratch = scratch_bytes(kernel)
         self.regions = region_count(kernel)
         self.kernarg = kernel.kernarg_size
+        self.clamps_nan = generation >= 12 or bool(kernel.descriptor["dx10_clamp"])
         self.stride = 4 * lanes
         self.everyone = (1 << lanes) - 1
         self.sites: dict[tuple[Fault, str], int] = {}

@@ -87,15 +87,19 @@ def _advance(state: _State, step: Step, generation: int) -> Hazard | None:
     if not state and not counters:
         return None
     operands = [o for o in operands_of(instruction) if (o.kind, o.value) != ("scalar", NULL)]
-    for operand in operands:
-        for number in range(operand.value, operand.value + operand.count):
-            for flight, later in state.get((operand.kind, number), {}).items():
-                reads = operand.role != "write"
-                # A load cannot overtake an earlier one that keeps order with it.
-                follows = not reads and ordered and flight.counter in counters
-                if not follows and flight.halves & _halves(instruction, operand):
-                    wait = _spell(flight.counter, later, generation)
-                    return Hazard(step, flight.origin, operand.kind, number, reads, wait)
+    found = [
+        (operand.role == "write", later, operand.kind, number, flight)
+        for operand in operands
+        for number in range(operand.value, operand.value + operand.count)
+        for flight, later in state.get((operand.kind, number), {}).items()
+        if flight.halves & _halves(instruction, operand)
+        # A load cannot overtake an earlier one that keeps order with it.
+        and not (operand.role == "write" and ordered and flight.counter in counters)
+    ]
+    if found:
+        writes, later, kind, number, flight = min(found, key=lambda use: (use[1], use[0]))
+        wait = _spell(flight.counter, later, generation)
+        return Hazard(step, flight.origin, kind, number, not writes, wait)
     if ordered:
         for flights in state.values():
             for flight, later in flights.items():

@@ -11,7 +11,7 @@ from treadle.ir.core import Module
 
 
 def compile_program(program: Program, target: Target) -> bytes:
-    return compile_object(program_text(program, target), target, ENTRIES)
+    return compile_object(program_text(program, target), target, ENTRIES, optimize=program.optimize)
 
 
 def program_text(program: Program, target: Target) -> str:
