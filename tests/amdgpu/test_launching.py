@@ -27,8 +27,8 @@ def handed(*values, text=AXPY, grid=1, block=256, shared=0):
     [
         (AXPY, 2, struct.pack("<f", 2)),
         (AXPY, np.int32(2), struct.pack("<f", 2)),
-        (UNTYPED, 2, struct.pack("<i", 2)),
-        (UNTYPED, -1, b"\xff" * 4),
+        (UNTYPED, 0x40000000, struct.pack("<f", 2)),
+        (edited("v3, s2, v2", "v3, v2, v2", UNTYPED), -1, b"\xff" * 4),
         (UNTYPED, np.int64(2), struct.pack("<i", 2)),
         (UNTYPED, np.float64(0.1), struct.pack("<f", 0.1)),
         (UNTYPED, np.array([1, 2], "u2"), b"\1\0\2\0"),
@@ -38,6 +38,42 @@ def handed(*values, text=AXPY, grid=1, block=256, shared=0):
 )
 def test_values(text, value, wanted):
     assert handed(value, X, X, 4, text=text)[0][0][0] == wanted
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "v_fmac_f32_e32 v3, s2, v2",
+        "v_mov_b32 v2, s2\nv_mul_f32 v3, v2, v3",
+        "v_dual_mov_b32 v2, s2 :: v_dual_mov_b32 v3, v2\nv_mul_f32 v3, v2, v2",
+        "s_cbranch_scc0 1f\ns_mov_b32 s2, 0\ns_endpgm\n1: s_mul_f32 s2, s2, s2",
+    ],
+)
+def test_an_integer_for_a_float_is_refused(use):
+    with pytest.raises(treadle.Error, match=r"'a' is the integer 2, .* write 2\.0"):
+        handed(2, X, X, 4, text=edited("v_fmac_f32_e32 v3, s2, v2", use, UNTYPED))
+
+
+def test_a_float_for_an_integer_is_refused():
+    with pytest.raises(treadle.Error, match=r"'n' is the float 1000\.0, .* write 1000,"):
+        handed(2.0, X, X, 1e3, text=UNTYPED)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "v_cvt_f32_i32 v3, s2",
+        "v_cndmask_b32_e64 v3, s2, v2, vcc_lo",
+        "s_mov_b32 s2, 1.0\nv_mul_f32 v3, s2, v2",
+        "s_branch 1f\nv_mul_f32 v3, s2, v2\n1:",
+        "v_ldexp_f32 v3, v2, s2",
+        "v_cmp_class_f32_e64 vcc_lo, v2, s2",
+        "v_cvt_f32_ubyte0 v3, s2",
+    ],
+)
+def test_an_integer_that_may_be_meant_is_passed(use):
+    text = edited("v_fmac_f32_e32 v3, s2, v2", use, UNTYPED)
+    assert handed(2, X, X, 4, text=text)[0][0][0] == struct.pack("<i", 2)
 
 
 def test_buffers():
@@ -105,5 +141,10 @@ def test_load_explains_misuse():
         kernels["saxpy"]
     with pytest.raises(treadle.Error, match=r"call \.launch"):
         kernels["axpy"](1, X, X, 4)
+    with pytest.raises(treadle.Error, match=r"by position, .* but got n="):
+        kernels["axpy"].launch(1, X, X, n=4, grid=1)
+    saxpy = treadle.load(EXAMPLES / "saxpy.loom", device="amdgpu:emulator")["saxpy_f32"]
+    with pytest.raises(treadle.Error, match="by position, but got y="):
+        saxpy[4](4, 1.0, X, y=X)
     with pytest.raises(treadle.Error, match="runs on amdgpu, not on cpu"):
         treadle.load(EXAMPLES / "axpy.s", device="cpu")

@@ -43,6 +43,22 @@ def test_a_failed_assembly_leaves_the_old_output():
     assert re.match(r"axpy.s:30:2: error: .*v_fmac_f32", err)
 
 
+def test_filled_source_fields_disassemble_to_text_that_can_be_edited():
+    words = ".long 0xd5030003, 0x02020501\nv_sub_f32_e64 v3, v1, v2\n.long 0xd5810003, 0x02010101"
+    Path("axpy.s").write_text(source := edited("v_fmac_f32_e32 v3, s2, v2", words))
+    text = run("treadle disasm axpy.s").out
+    assert ".long" not in text and built(text).data == built(source).data
+    changed = built(edited("v_add_f32_e64 v3, v1, v2", "v_mul_f32_e64 v3, v1, v2", text))
+    assert changed.data == built(edited("0xd503", "0xd508", source)).data
+
+
+def test_an_f64_literal_that_loses_bits_is_pointed_out():
+    lines = "v_mul_f64 v[2:3], 0.1, v[2:3]\nv_mul_f64 v[2:3], 2.5, v[2:3]"
+    Path("axpy.s").write_text(edited("v_fmac_f32_e32 v3, s2, v2", lines))
+    status, _, err = run("treadle asm axpy.s")
+    assert status == 0 and re.fullmatch(r"axpy.s:30:2: warning: .*0.1 becomes 0.0999999.*\n", err)
+
+
 def test_inspect():
     out = run("treadle inspect axpy.s").out
     for words in ("Code:", "Descriptor:", "Arguments:", "4 VGPRs", "16 of 16 waves", "in s[0:1]"):

@@ -35,13 +35,13 @@ class CodeFile(NamedTuple):
         choices = [known for known in present if known.runs_on(chip or DEFAULT_CHIP)]
         choices = choices or (present[-1:] if chip is None else [])
         if self.processors == ["unknown"]:
-            return [CodeObject(bytes(self.members[0].data), self.path)]
+            return [CodeObject(self.members[0].data, self.path)]
         if not choices:
             wanted = chip.name if chip else "a chip that Treadle knows"
             found = ", ".join(self.processors)
             raise Error(f"{self.path}: error: there is no code for {wanted}, only for {found}")
         chosen = [member for member in self.members if member.processor == choices[0].name]
-        return [CodeObject(bytes(member.data), self.path) for member in chosen]
+        return [CodeObject(member.data, self.path) for member in chosen]
 
 
 def open_code(path: str | os.PathLike[str], chip: Chip | None = None) -> CodeFile:

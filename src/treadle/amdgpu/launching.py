@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from treadle.amdgpu.chips import Chip
 from treadle.amdgpu.objects import Argument, CodeObject, KernelCode
 from treadle.amdgpu.runner import Checked, Runner, Triple
+from treadle.amdgpu.usage import uses
 from treadle.loom.arguments import Parameter, array, bind, plain_number, wrong_argument
 from treadle.support.elf import aligned
 from treadle.support.errors import Error
@@ -53,6 +55,7 @@ def launch(
             checked.append(_value_bytes(slot, start))
         elif slot.kind == "by_value":
             checked.append(_value_bytes(slot, value))
+            _check_kind(code_object.chip, kernel, slot, value)
         elif not slot.is_buffer:
             raise Error(f"error: an argument of kind {slot.kind!r} is not supported")
         elif is_card and _is_on_card(value):
@@ -128,10 +131,35 @@ def _device_address(slot: Argument, value: Any) -> bytes:
     return struct.pack("<Q", interface["data"][0])
 
 
+def _check_kind(chip: Chip, kernel: KernelCode, slot: Argument, value: Any) -> None:
+    """Refuses `2` where the code wants `2.0`, and the reverse. A typed value is taken as meant."""
+    if type(value) not in (int, float) or not value or value % 1 or slot.size not in _FLOATS:
+        return
+    if _stated_type(slot) in _FLOAT_TYPES | _INTEGER_TYPES:
+        return
+    is_integer = type(value) is int
+    if is_integer and abs(value) >> np.finfo(_FLOATS[slot.size]).nmant:
+        return  # These may well be a float's bits.
+    given, other = ("integer", "float") if is_integer else ("float", "integer")
+    found = uses(chip, kernel, slot.offset)
+    if other in found and given not in found:
+        meant, bits = float(value) if is_integer else int(value), 8 * slot.size
+        short, long = ("i", "int") if is_integer else ("f", "float")
+        raise Error(
+            f"error: argument '{slot.name}' is the {given} {value}, but {kernel.name} does "
+            f"{other} arithmetic on it ({found[other]}); write {meant}, or to keep the {given}, "
+            f"{short}{bits}:{value} (in Python, np.{long}{bits}({value}))"
+        )
+
+
+def _stated_type(slot: Argument) -> str | None:
+    return slot.fields.get(".type_name") or slot.fields.get(".value_type")
+
+
 def _value_bytes(slot: Argument, value: Any) -> bytes:
     """The metadata gives a size but seldom a type. Without one, the value's own kind decides."""
     size, number = slot.size, plain_number(value)
-    stated = slot.fields.get(".type_name") or slot.fields.get(".value_type")
+    stated = _stated_type(slot)
     is_integer = isinstance(number, int) and stated not in _FLOAT_TYPES
     if isinstance(value, bytes | bytearray | np.generic | np.ndarray):
         data = value if isinstance(value, bytes | bytearray) else value.tobytes()

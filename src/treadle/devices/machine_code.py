@@ -48,8 +48,15 @@ class MachineKernel:
         self.code_object = code_object
         self.code = code
 
-    def launch(self, *arguments: Any, grid: Any = None, block: Any = None, shared: int = 0) -> None:
+    def launch(
+        self, *arguments: Any, grid: Any = None, block: Any = None, shared: int = 0, **named: Any
+    ) -> None:
         """Run `grid` workgroups of `block` work-items, each with `shared` more bytes of LDS."""
+        if named:
+            raise Error(
+                f"error: {self.code.name} takes its arguments by position, then grid=, block= and "
+                f"shared=, but got {min(named)}="
+            )
         if block is None:
             block = self.code.metadata.get(".reqd_workgroup_size")
         if grid is None or block is None:

@@ -68,7 +68,8 @@ def test_tritons_assembly_gives_clangs_bytes(chip, tmp_path):
 @pytest.mark.parametrize(("chip", "wave_size"), TARGETS)
 def test_their_code_objects_survive_disassembly(chip, wave_size):
     for path, theirs in files(chip, wave_size).items():
-        assert essence(built(disassemble(theirs))) == essence(theirs), path
+        assert essence(built(text := disassemble(theirs))) == essence(theirs), path
+        assert not re.search(r"\.long .*; v_", text), path
 
 
 @pytest.mark.parametrize("name", ["axpy.s", "row_sums.s"])

@@ -9,7 +9,9 @@ from amd_texts import built, edited
 from treadle.amdgpu.disassembly import disassemble
 from treadle.amdgpu.files import CodeFile
 from treadle.amdgpu.inspection import census, describe
+from treadle.amdgpu.objects import CodeObject
 from treadle.amdgpu.objects.bundles import members
+from treadle.support import elf
 from treadle.support.errors import Error
 
 HSACO = built(edited("\t.rodata", ".data\np: .quad p, axpy\n.comm z, 8\n.rodata")).data
@@ -42,6 +44,13 @@ def test_every_truncation_is_refused(name):
     data = FILES[name]
     assert not is_refused(data)
     assert all(is_refused(data[:size]) for size in range(len(data)))
+
+
+def test_a_huge_segment_is_refused_before_it_is_allocated():
+    segment = CodeObject(members(PLAIN, "k")[0].data).segments[-1]
+    huge = segment._replace(size=1 << 29)
+    with pytest.raises(elf.Damaged, match="but its sections"):
+        CodeObject(HSACO.replace(elf.SEGMENT.pack(*segment), elf.SEGMENT.pack(*huge)))
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from treadle.amdgpu.assembler.expressions import evaluate
 from treadle.amdgpu.assembler.lines import (
+    as_written,
     limit_error,
     range_error,
     suggestion,
@@ -177,9 +179,13 @@ class Program:
             self.target.name_chip(self.target.chip.name, span)
             self._isa = isa_for(self.target.chip.name, self.wave_size)
         try:
-            code, fixups, vgprs, sgprs = self._isa.assemble(span, self._operand)
+            code, fixups, vgprs, sgprs, warning = self._isa.assemble(span, self._operand)
         except SourceError as error:
             raise self._with_wave_size(error) from None
+        if warning:
+            print(f"{as_written(span)}: warning: {warning}", file=sys.stderr)
+        if isinstance(filler := self.values.get(abi.UNUSED_SOURCES), int):
+            code = self._isa.with_unused_sources(code, filler)
         if part.flags & CODE != CODE:
             raise syntax_error(f"{part.name} cannot hold code; put .text before this", span)
         if offset % 4:

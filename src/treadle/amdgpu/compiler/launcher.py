@@ -48,8 +48,8 @@ def launcher(kernel: Kernel, chip: Chip, runner: Runner) -> Callable[..., None]:
                 raise KernelError(CONFIGURATION, f"{message}; {chip.name} allows {most}", span)
         return grid, block
 
-    def launch(*values: Any) -> None:
-        with bind(kernel.name, parameters, values) as bound:
+    def launch(*values: Any, **keywords: Any) -> None:
+        with bind(kernel.name, parameters, values, keywords) as bound:
             grid, block = geometry(*bound[:split])
             if not all(grid):
                 return

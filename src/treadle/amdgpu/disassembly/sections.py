@@ -182,7 +182,13 @@ class _Printer:
 
     def _instructions(self, lines: list[Line]) -> Iterator[str]:
         labels = self.labels
-        for address, text, target, prefix, suffix in lines:
+        current = next((line.filler for line in lines if line.filler is not None), 0)
+        if current:
+            yield f"\t.set {abi.UNUSED_SOURCES}, {current:#x}"
+        for address, text, target, prefix, suffix, filler in lines:
+            if filler is not None and filler != current:
+                current = filler
+                yield f"\t.set {abi.UNUSED_SOURCES}, {current:#x}"
             if address in labels:
                 yield f".L_{address:x}:"
             remark = ""
@@ -191,6 +197,8 @@ class _Printer:
                 if suffix and target in self.symbols:
                     remark = f", {quoted(self.symbols[target][0].name)}"
             yield f"\t{text:63} ; {address:#x}{remark}"
+        if current:
+            yield f"\t.set {abi.UNUSED_SOURCES}, 0"
 
 
 def _is_alignment(data: bytes) -> bool:

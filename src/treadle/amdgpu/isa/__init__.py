@@ -30,6 +30,7 @@ _CHIPS = {
     "gfx12": "gfx120[01]|gfx12-generic",
 }
 _REMEMBERED = 1 << 17
+_THREE_SOURCES = b"\xcc\xd4\xd5\xd6\xd7"  # The top bytes of VOP3P and VOP3.
 
 
 class Isa:
@@ -49,6 +50,7 @@ class Isa:
         self._decoder = decoder.Decoder(self.table)
         self._lister = Lister(self.table, self._decoder)
         self._assembled: dict[str, Assembled] = {}
+        self._unused: dict[bytes, int] = {}
 
     def decode(self, code: bytes, offset: int = 0) -> Instruction | Unknown:
         """The instruction at `offset`. Never raises, whatever the bytes are."""
@@ -81,6 +83,20 @@ class Isa:
         A branch's text ends in its distance as a number, after a space, for a label to replace.
         """
         return self._lister.listing(code)
+
+    def with_unused_sources(self, code: bytes, filler: int) -> bytes:
+        """One instruction, with `filler` in each of the three source fields that it ignores."""
+        if len(code) < 8 or code[3] not in _THREE_SOURCES:
+            return code
+        if (ones := self._unused.get(opcode := code[2:4])) is None:
+            parts, _ = self._decoder.parts(code, 0)
+            if not parts:
+                return code
+            ignored = parts[0].row.fixed & ~parts[0].row.deciding
+            ones = sum(1 << shift for shift in (32, 41, 50) if ignored >> shift & 511 == 511)
+            self._unused[opcode] = ones
+        word = int.from_bytes(code, "little") & ~(511 * ones) | (filler & 511) * ones
+        return word.to_bytes(len(code), "little")
 
     def assemble(self, statement: Span, evaluate: Evaluate) -> Assembled:
         """Encode one instruction, given without label or comment. Raises `SourceError`."""

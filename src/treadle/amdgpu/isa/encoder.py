@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 from typing import NamedTuple
 
 from treadle.amdgpu.isa import constants, modifiers, rules
@@ -76,7 +77,20 @@ def assemble(reader: Reader, table: Table) -> Assembled:
         argument = halves[broken.part].arguments[broken.operand]
         raise reader.error(CONFLICT, broken.message, argument.start, argument.end)
     used = highest_registers([operand for part in parts for operand in part.operands])
-    return Assembled(word.to_bytes(size, "little"), tuple(fixups), *used)
+    warning = _lost_bits(halves[0]) if literals else ""
+    return Assembled(word.to_bytes(size, "little"), tuple(fixups), *used, warning)
+
+
+def _lost_bits(half: _Encoded) -> str:
+    """A literal holds only the top half of an f64."""
+    for slot, argument in zip(half.row.slots, half.arguments, strict=True):
+        value = argument.value
+        if slot.constants == "f64" and isinstance(value, float):
+            kept = struct.unpack("<d", bytes(4) + struct.pack("<d", value)[4:])[0]
+            if kept != value and any(argument is each for _, each in half.literals):
+                advice = "load all 64 bits into a pair of registers"
+                return f"a literal has 32 bits, so {value} becomes {kept}; {advice}"
+    return ""
 
 
 def _instruction(reader: Reader, table: Table, half: str) -> _Encoded:

@@ -144,3 +144,4 @@ class Assembled(NamedTuple):
     vgprs: int
     """This and `sgprs` are what `Instruction.registers` gives."""
     sgprs: int
+    warning: str = ""

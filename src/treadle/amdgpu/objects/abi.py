@@ -13,6 +13,8 @@ S_NOP, S_CODE_END = 0xBF800000, 0xBF9F0000  # The words that pad code.
 # directive can say: `.Lorigin.text` is a section's address, and `.Lspare48.NAME` has the bits of
 # the word at byte 48 of a kernel's descriptor that belong to no field.
 ORIGIN, SPARE = ".Lorigin", ".Lspare"
+# What goes in the source fields that the instructions after it ignore.
+UNUSED_SOURCES = ".Lunused_sources"
 
 # How assembly spells ELF's numbers.
 SECTION_FLAGS = {"a": elf.SHF_ALLOC, "w": elf.SHF_WRITE, "x": elf.SHF_EXECINSTR}

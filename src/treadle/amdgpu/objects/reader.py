@@ -16,6 +16,8 @@ from treadle.support.elf import Damaged, Elf, Relocation, Symbol, printable
 from treadle.support.errors import Error
 from treadle.support.lazy import lazy
 
+_MOST_PADDING = 1 << 16  # A linker may round a segment up to a page.
+
 
 class Argument(NamedTuple):
     """A slot of the kernarg segment. `kind` is its `.value_kind`, and `fields` its metadata."""
@@ -71,7 +73,8 @@ class CodeObject:
     applies those. `symbols` holds the defined ones, by name.
     """
 
-    def __init__(self, data: bytes, path: str = "<code object>") -> None:
+    def __init__(self, data: bytes | bytearray | memoryview, path: str = "<code object>") -> None:
+        data = bytes(data)
         file = Elf(data, path)
         self.path = path
         self.chip = _chip_of(file)
@@ -126,6 +129,9 @@ class CodeObject:
         size = max((segment.address + segment.size for segment in self.segments), default=0)
         if not 0 < size <= abi.MAX_IMAGE:
             raise Damaged(self.path, f"its segments take {size} bytes, and the limit is 1 GiB")
+        loaded = (s.address + s.size for s in self.elf.sections if s.flags & elf.SHF_ALLOC)
+        if size > (end := max(loaded, default=0)) + _MOST_PADDING:
+            raise Damaged(self.path, f"its segments take {size} bytes, but its sections {end}")
         image = bytearray(size)
         for segment in self.segments:
             if segment.file_size > segment.size:
