@@ -48,10 +48,10 @@ class Loops(Storage):
         return found
 
     def width_for(self, *blocks: Block, carried: int = 0) -> int:
-        """Four registers a value for light code, and fewer as the work gives enough to overlap."""
+        """Four registers a value hide latency, even if they spill. Long code takes fewer."""
         ops = [inner for block in blocks for op in block.ops for inner in op.walk()]
         cost = sum(own_cost(op) for op in ops if op.kind.lanewise and op.result.type is not I64)
-        registers = 4 if cost <= 40 and carried <= 2 else 2 if cost <= 80 and carried <= 6 else 1
+        registers = 4 if cost <= 150 and carried <= 2 else 2 if cost <= 400 and carried <= 6 else 1
         sizes = [
             size_of(x.type)
             for op in ops
