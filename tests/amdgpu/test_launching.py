@@ -84,6 +84,13 @@ def test_buffers():
     assert handed(1, X, X, 4)[0][0][2].flags.writeable and X.flags.writeable
 
 
+def test_floats_of_another_size_than_the_stated_one_are_refused():
+    text = edited(".name: x\n", ".name: x\n        .type_name: float*\n")
+    assert handed(1, X, X, 4, text=text) and handed(1, X.view("u1"), X, 4, text=text)
+    with pytest.raises(treadle.Error, match="the array holds float64"):
+        handed(1, np.zeros(4), X, 4, text=text)
+
+
 def test_an_empty_grid_runs_nothing():
     assert handed(1, X, X, 0, grid=(0, 1, 1)) == []
 

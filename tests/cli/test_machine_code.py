@@ -93,6 +93,12 @@ def test_run():
     assert np.load("a:b.npy").tolist() == [[0, 2, 4, 6], [8, 10, 12, 0]]
 
 
+def test_run_finds_the_home_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert run(f"{RUN} 2 in:~/x.npy out:~/z.npy:f32:3 3").status == 0
+    assert np.load("z.npy").tolist() == [0, 2, 4]
+
+
 def test_a_fault_names_the_line_and_saves_nothing():
     status, _, err = run(f"{RUN} --grid 2 2 in:x.npy inout:y.npy 301")
     assert status == 1 and "axpy.s:27:2: error" in err and "lane 12" in err

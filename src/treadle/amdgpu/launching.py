@@ -20,6 +20,7 @@ from treadle.support.errors import Error
 
 _FLOATS = {2: "<e", 4: "<f", 8: "<d"}
 _FLOAT_TYPES = {"half", "float", "double", "f16", "f32", "f64"}
+_FLOAT_POINTERS = {"half*": "float16", "float*": "float32", "double*": "float64"}
 _INTEGER_TYPES = {
     *(sign + name for sign in ("", "u") for name in ("char", "short", "int", "long")),
     *(f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64)),
@@ -63,6 +64,7 @@ def launch(
         else:
             checked.append(np.empty(0, np.uint8))
             if value is not None:
+                _check_elements(slot, value)
                 arrays[at] = Parameter(slot.name, None, _may_change(slot, value))
     if lds > code_object.chip.lds:
         raise Error(f"error: the launch needs {lds} bytes of LDS, of {code_object.chip.lds}")
@@ -118,6 +120,17 @@ def _may_change(slot: Argument, value: Any) -> bool:
     if slot.fields.get(".actual_access") == "write_only":
         return True
     return given.flags.writeable and not is_broadcast
+
+
+def _check_elements(slot: Argument, value: Any) -> None:
+    """NumPy's default is float64, which a `float*` would read as noise."""
+    stated, given = slot.fields.get(".type_name"), array(slot.name, value).dtype
+    wanted = _FLOAT_POINTERS.get(stated or "")
+    if wanted and given.kind == "f" and given.name != wanted:
+        raise Error(
+            f"error: argument '{slot.name}' is a {stated}, but the array holds {given.name}; "
+            f"convert it with .astype('{wanted}')"
+        )
 
 
 def _is_on_card(value: Any) -> bool:

@@ -47,6 +47,7 @@ def parse_operands(words: list[str], program: str) -> Operands:
     outputs: dict[str, NDArray[Any]] = {}
     for word in words:
         form, _, path = word.partition(":")
+        path = os.path.expanduser(path)  # A shell leaves a ~ alone after a colon.
         if form == "out":
             path, array = _zeros(word, path)
             if os.path.realpath(path) in map(os.path.realpath, outputs):

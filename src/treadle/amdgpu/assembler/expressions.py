@@ -148,7 +148,10 @@ class _Parser:
 def _number(text: str, span: Span) -> int:
     match = _NUMBER.fullmatch(text)
     if not match:
-        raise syntax_error(f"found {shown(span)}, wanted a whole number such as 10 or 0xa", span)
+        message = f"found {shown(span)}, wanted a whole number such as 10 or 0xa"
+        if "." in text:
+            message += "; a float stands alone as an operand or a macro's argument, with no suffix"
+        raise syntax_error(message, span)
     number = int(match[1], 0) if match[1] else int(match[2], 8)
     if number >= 2**64:
         raise range_error("the number does not fit in 64 bits", span)

@@ -340,4 +340,6 @@ def _misfit(slot: Slot, argument: Argument) -> Refusal:
         vcc = "`vcc_lo`" if slot.count == 1 else "`vcc`"
         wanted = {"vcc": vcc, "off": "`off`", "branch": "a label"}.get(slot.style, "a number")
     why = f" in a wave of {32 * slot.count}" if slot.type == "mask" else ""
+    if slot.style == "register" and argument.letter == "#" and argument.value is None:
+        why += "; registers are lower case, and a symbol gives one's number, as in `v[NAME]`"
     return Refusal(OPERAND, f"`{slot.name}` must be {wanted}{why}", argument.start, argument.end)
