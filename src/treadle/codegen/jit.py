@@ -20,6 +20,8 @@ import llvmlite.binding as llvm
 from treadle.codegen.target import Target, host_target
 from treadle.codegen.traits import traits_of
 
+_LONG = 3000  # Lines of LLVM text.
+_ANY = 2**32 - 1
 _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
@@ -127,7 +129,20 @@ def _optimized(
         _optimize(module, machine, quick or not optimize, unrolls=traits_of(target).gpu)
         if "@llvm.debugtrap(" in text:
             _arm_traps(module)
-        yield module, machine
+        # In long code, strength reduction is a quarter of the compile time, and gains little.
+        long = text.count("\n") > _LONG and not traits_of(target).gpu
+        with _option("disable-lsr", "true" if long else "false", "false"):
+            yield module, machine
+
+
+@contextmanager
+def _option(name: str, value: object, usual: object) -> Iterator[None]:
+    """LLVM's options are process-wide, hence the reset."""
+    llvm.set_option("treadle", f"-{name}={value}")
+    try:
+        yield
+    finally:
+        llvm.set_option("treadle", f"-{name}={usual}")
 
 
 def _arm_traps(module: Any) -> None:
@@ -144,16 +159,10 @@ def _optimize(module: Any, machine: Any, quick: bool, unrolls: bool) -> None:
         with (
             llvm.create_pass_builder(machine, tuning) as builder,
             _quick_passes() if quick else builder.getModulePassManager() as passes,
+            # On a CPU, unroll loops fully or not at all: our vectors span several registers.
+            _option("unroll-max-count", _ANY if unrolls else 1, _ANY),
         ):
-            # On a CPU, unroll loops fully or not at all: our vectors already span several
-            # registers. The option is process-wide, hence the reset.
-            if not unrolls:
-                llvm.set_option("treadle", "-unroll-max-count=1")
-            try:
-                passes.run(module, builder)
-            finally:
-                if not unrolls:
-                    llvm.set_option("treadle", f"-unroll-max-count={2**32 - 1}")
+            passes.run(module, builder)
 
 
 def _quick_passes() -> Any:
