@@ -93,6 +93,12 @@ def test_run():
     assert np.load("a:b.npy").tolist() == [[0, 2, 4, 6], [8, 10, 12, 0]]
 
 
+def test_run_takes_booleans():
+    assert run(f"{RUN} 2 in:x.npy inout:y.npy false").status == 0
+    assert run(f"{RUN} 2 in:y.npy inout:y.npy true").status == 0
+    assert np.load("y.npy")[:2].tolist() == [3, 1]
+
+
 def test_run_finds_the_home_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     assert run(f"{RUN} 2 in:~/x.npy out:~/z.npy:f32:3 3").status == 0
