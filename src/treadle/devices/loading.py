@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -12,7 +12,7 @@ from treadle.amdgpu.formats import holds_code
 from treadle.devices.library import Library
 from treadle.devices.names import UnknownName, device_named
 from treadle.ir.core import Op
-from treadle.loom.text import read
+from treadle.loom.link.running import code_of, read_linked
 from treadle.support.errors import Error
 
 
@@ -20,38 +20,52 @@ def load(
     path: str | os.PathLike[str],
     device: str | None = None,
     config: Mapping[str, object] | None = None,
+    libraries: Iterable[str | os.PathLike[str]] | str | os.PathLike[str] = (),
 ) -> dict[str, Any]:
     """The kernels of a Loom file, each compiled when it is first used, or of AMD machine code.
 
     `load("saxpy.loom")["saxpy_f32"][n](n, 4.0, x, y)` launches a kernel with the workload `n`, and
     `load("add.s")["add"].launch(a, b, c, n, grid=4, block=256)` one with a shape of your choice.
-    The device is `cpu` for Loom and `amdgpu` for machine code, unless one is named.
+    The device is `cpu` for Loom and `amdgpu` for machine code, unless one is named. `libraries` are
+    Loom files, or folders of them, that define what the file declares.
     """
     if not isinstance(path, str | os.PathLike):
         raise Error(f"error: load takes the path of a file, but got a {type(path).__name__}")
     config = {} if config is None else config
     if not isinstance(config, Mapping) or not all(isinstance(key, str) for key in config):
         raise Error("error: config must map names to values, as in {'tile': 16}")
+    if isinstance(libraries, str) or not isinstance(libraries, Iterable):
+        libraries = [libraries]
+    given = list(libraries)
+    if not all(isinstance(each, str | os.PathLike) for each in given):
+        raise Error("error: libraries must be paths of Loom files or of folders")
     if holds_code(os.fspath(path)):
         from treadle.devices.machine_code import load_machine_code
 
-        if config:
-            raise Error(f"{path}: error: config is for Loom files, and this is machine code")
+        if config or given:
+            what = "config is" if config else "libraries are"
+            raise Error(f"{path}: error: {what} for Loom files, and this is machine code")
         return load_machine_code(os.fspath(path), "amdgpu" if device is None else device)
     chosen = device_named("cpu" if device is None else device)
-    return Entries(Library(read(path), chosen, config), os.fspath(path))
+    paths = [os.fspath(each) for each in given]
+    module, own = read_linked(os.fspath(path), paths, config, code_of)
+    return Entries(Library(module, chosen, config), os.fspath(path), set(own))
 
 
 class Entry:
-    """A kernel or a function. Brackets take a kernel's workload, and a call its arguments."""
+    """A kernel, program or function. Brackets take a workload, and a call the arguments."""
 
     # As a slot, `__call__` can be the compiled code itself, with no Python frame before it.
     __slots__ = ("__call__", "_launch", "_library", "_op", "_single", "_workload")
+
+    __iter__ = None  # Or `list` would try every workload.
 
     def __init__(self, library: Library, op: Op) -> None:
         self._library = library
         self._op = op
         self._workload = op.regions[0].entry.args if op.name == "kernel.def" else []
+        if op.name == "command.program.def":
+            self._workload = op.regions[0].entry.args[: op["specialization_count"]]
         self._launch: Callable[..., Any] | None = None
         self._single: Callable[..., Any] | None = None  # `_launch`, if the workload is one number.
         self.__call__: Callable[..., Any] = self._first_call
@@ -72,10 +86,16 @@ class Entry:
     def __repr__(self) -> str:
         return f"<{self._usage()} on {self._library.device.name}>"
 
+    def weights(self, *specializations: Any) -> dict[str, dict[str, slice]]:
+        """A command program's named weights by argument, and their bytes in one flat array."""
+        program = self._library.program(self._op["symbol"])
+        self[specializations]  # Checks how many there are.
+        return program.weights(specializations)
+
     def _usage(self) -> str:
+        rest = [arg for arg in self._op.regions[-1].entry.args if arg not in self._workload]
         workload, arguments = (
-            ", ".join(str(value.name) for value in values)
-            for values in (self._workload, self._op.regions[-1].entry.args)
+            ", ".join(str(value.name) for value in values) for values in (self._workload, rest)
         )
         return f"{self._op['symbol']}{f'[{workload}]' if workload else ''}({arguments})"
 
@@ -89,6 +109,8 @@ class Entry:
         launch: Callable[..., Any]
         if self._op.name == "kernel.def":
             launch = self._library.launcher(symbol)
+        elif self._op.name == "command.program.def":
+            launch = partial(_only_result, self._library.program(symbol))
         else:
             launch = self._library.function(symbol)
             if len(self._op["result_types"]) < 2:
@@ -108,11 +130,11 @@ def _only_result(function: Callable[..., tuple[Any, ...]], *arguments: Any) -> A
 class Entries(dict[str, Entry]):
     """Kernels and functions by symbol and by export name. A name may start with `@`."""
 
-    def __init__(self, library: Library, path: str) -> None:
+    def __init__(self, library: Library, path: str, own: Collection[str]) -> None:
         self._path = path
         self._exports: dict[str, list[str]] = {}
-        for op in library.module.ops:
-            if op.name in ("kernel.def", "func.def"):
+        for op in (op for op in library.module.ops if op["symbol"] in own):
+            if op.name in ("kernel.def", "func.def", "command.program.def"):
                 self[op["symbol"]] = Entry(library, op)
                 if op.get("export_symbol") is not None:
                     self._exports.setdefault(op["export_symbol"], []).append(op["symbol"])
