@@ -1,14 +1,12 @@
 """Cases of the published Qwen kernels, whose authors wrote the expected values."""
 
-from pathlib import Path
-
 import pytest
 from commands import run
+from published import CONFIG
 from witnesses import published_library
 
 pytestmark = pytest.mark.conformance
 
-CONFIG = Path(__file__).parents[1] / "published_config.jsonc"
 QWEN = "qwen/kernels/qwen38"
 QUANTIZE = "motifs/ggml/quantize_q8_1_x4.loom --config=ggml.quantize_q8_1_x4.group_capacity=524288"
 FILES = [
