@@ -24,7 +24,9 @@ _TYPES = {
     "bf16": "bfloat16",
 }
 _OUT = re.compile(r"(.+):(\w+):([0-9]+(?:[x,][0-9]+)*)")
-_FORMS = "a number, f32:2, hex:BYTES, true, false, null, in:A.npy, inout:A.npy or out:A.npy:f32:1024"
+_FORMS = (
+    "a number, f32:2, hex:BYTES, true, false, null, in:A.npy, inout:A.npy or out:A.npy:f32:1024"
+)
 
 
 class Operands(NamedTuple):

@@ -46,7 +46,7 @@ class Amdgpu:
             return self.card
         from treadle.amdgpu.emulator import Emulator
 
-        if not self._has_announced:
+        if chip.name in _EMULATED and not self._has_announced:
             self._has_announced = True
             print(f"note: running on the {chip.name} emulator, not on a GPU", file=sys.stderr)
         return Emulator(**options)

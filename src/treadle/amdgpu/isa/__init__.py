@@ -40,9 +40,9 @@ class Isa:
         file = next((file for file, chips in _CHIPS.items() if re.fullmatch(chips, chip)), None)
         if file is None:
             known = "gfx1100 to gfx1103, gfx1150 to gfx1153, gfx1200, gfx1201 and their generics"
-            raise Error(f"there are no instruction tables for {chip}, only for {known}")
+            raise Error(f"error: there are no instruction tables for {chip}, only for {known}")
         if wave_size not in (32, 64):
-            raise Error(f"a wave has 32 or 64 lanes, not {wave_size}")
+            raise Error(f"error: a wave has 32 or 64 lanes, not {wave_size}")
         self.chip = chip
         self.wave_size = wave_size
         self.generation = int(file[3:5])
