@@ -13,7 +13,8 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
-from python_kernels import DATA, DIMENSIONS, EXACT, Generator
+from python_expressions import DATA, DIMENSIONS, EXACT
+from python_kernels import Generator
 from python_sources import defined
 
 import treadle
