@@ -117,6 +117,14 @@ def test_trace():
     assert "s_endpgm" in run(f"{RUN} --trace 2 in:x.npy inout:y.npy 300").out
 
 
+@pytest.mark.parametrize("padded", [True, False])
+def test_a_kernel_with_no_end_is_told_so(padded):
+    text = edited("s_endpgm", "s_nop 0")
+    Path("axpy.s").write_text(text if padded else re.sub(r".*0xbf9f0000.*", "", text))
+    status, _, err = run(f"{RUN} 2 in:x.npy inout:y.npy 30")
+    assert status == 1 and "axpy.s:33:2: error" in err and "end it with `s_endpgm`" in err
+
+
 def test_a_kernel_that_never_ends_is_stopped():
     Path("axpy.s").write_text(edited("s_endpgm", "s_branch .Ldone"))
     status, _, err = run(f"{RUN} --max-steps 1000 2 in:x.npy inout:y.npy 30")

@@ -61,6 +61,10 @@ def explain(
     decoded = isa.decode(image, pc) if 0 <= pc < len(image) else None
     text = isa.text(decoded) if decoded else "what lies outside the code"
     who = f"workgroup {group}, wave {wave}" + f", lane {lane}" * (lane >= 0)
+    if fault is Fault.REFUSED and (text == "s_code_end" or pc == kernel.entry + len(kernel.code)):
+        last = max((address for address in spans if address < pc), default=pc)
+        what = f"the wave has run past the end of the code, to {_where(kernel, pc)}"
+        return KernelError(code, f"{what}; end it with `s_endpgm` ({who})", spans.get(last))
     return KernelError(code, f"`{text}` at {_where(kernel, pc)} {what} ({who})", spans.get(pc))
 
 
