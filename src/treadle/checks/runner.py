@@ -22,6 +22,7 @@ from treadle.checks.tensors import Tensor
 from treadle.ir.core import Op, Value
 from treadle.loom.numbers import dtype_of
 from treadle.loom.schedule import PROGRAM_LAUNCH
+from treadle.loom.specialize.symbols import Symbols
 from treadle.loom.types import Scalar, element_of
 from treadle.support.errors import Error, SourceError
 
@@ -104,8 +105,13 @@ class Runner:
         """Raises `Error` if the case calls what cannot be built."""
         for op in case.steps:
             if op.name in _CALLS and not op.get("workgroup_size"):
-                with _blaming(op):
-                    self.entry(op)
+                try:
+                    with _blaming(op):
+                        self.entry(op)
+                except SourceError:  # If the callee is only declared, say who needs it.
+                    symbols = Symbols(self.library.module, self.library.config)
+                    symbols.definition(op["callee"], op, case.name)
+                    raise
 
     def launches(self, case: Case, ordinal: int) -> list[Launch]:
         """A sample's launches, on inputs that none of them has touched yet."""

@@ -266,6 +266,12 @@ def test_the_other_tools_take_libraries():
     assert "--library=kernel.loom" in report.json["samples"][0]["repeat_command"]
 
 
+def test_a_case_is_named_as_the_user_of_a_missing_kernel():
+    outcome = run("treadle test cases.loom --library=lib --device=reference")
+    assert outcome.status == 1
+    assert "@tails uses @scale, which is declared but not defined" in outcome.out
+
+
 def test_load_gives_the_files_own_names():
     assert list(treadle.load("main.loom", libraries=Path("lib"))) == ["helper", "main", "middle"]
     data = np.ones(3, np.float32)

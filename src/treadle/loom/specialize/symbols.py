@@ -57,7 +57,7 @@ class Symbols:
             raise Error(f"{self.path}: error: nothing is named @{name}")
         op = self.find(name)
         if is_declaration(op):
-            message = f"@{name} is declared, but this file does not define it"
+            message = f"@{name} is declared, but neither this file nor a library defines it"
             raise SourceError("SYMBOL/010", message, op.span)
         if op.name != kind:
             raise SourceError("SYMBOL/003", f"@{name} is a {op.name}, not a {kind}", op.span)
