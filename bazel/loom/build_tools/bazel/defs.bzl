@@ -18,12 +18,12 @@ loom_library = _loom_library
 # What a card's driver is found and chosen by.
 _GPU_ENVIRONMENT = ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "LD_LIBRARY_PATH"]
 
-def _word(label):
-    """A label as part of a name."""
+def _word(label, kept = ""):
+    """A label as part of a name, with `_` for all punctuation but that which is `kept`."""
     own = native.package_relative_label(label)
     inside = own.package == native.package_name() or own.package.startswith("loom/target/")
     text = own.name if inside else own.package + "/" + own.name
-    return "".join([each if each.isalnum() else "_" for each in text.removesuffix(".loom").elems()])
+    return "".join([each if each.isalnum() or each in kept else "_" for each in text.removesuffix(".loom").elems()])
 
 def _host_test(rule, name, tags, **attributes):
     rule(name = name, size = "small", tags = tags + ["hostonly"], **attributes)
@@ -86,7 +86,7 @@ def loom_kernel_library(
     """
     loom_library(name = name, srcs = srcs, deps = deps, tags = tags, visibility = visibility)
     tests = [
-        _host_test(source_test, "%s_%s_%s_test" % (name, command[0], _word(src)), tags, src = src, command = command)
+        _host_test(source_test, "%s_%s_%s_test" % (name, command[0], _word(src, "-./")), tags, src = src, command = command)
         for src in srcs
         if not str(src).endswith(".loombc")
         for command in (["lint"], ["format", "--check"])
