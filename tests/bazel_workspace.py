@@ -35,6 +35,8 @@ class Workspace:
         self.folder, self.root = folder, folder / "workspace"
         options = [f"--registry=file://{folder}/empty", "--lockfile_mode=off"]
         options += ["--experimental_repository_disable_download", *self._stubs(folder / "stubs")]
+        # The sandbox has a /tmp of its own, which would hide a Bazel that is installed there.
+        options += [f"--sandbox_add_mount_pair={self.program.parent.parent}"]
         write(self.root, {"MODULE.bazel": MODULE})
         write(self.root, {".bazelrc": "\n".join(f"common {option}" for option in options)})
 
