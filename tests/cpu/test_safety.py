@@ -1,10 +1,10 @@
 """A kernel on `cpu` touches only its buffers' real bytes, and a fault names its line."""
 
-import ctypes
 import mmap
 
 import numpy as np
 import pytest
+from guard_pages import fenced
 
 import treadle
 
@@ -56,17 +56,6 @@ def build(tmp_path):
         return treadle.load(path)["k"]
 
     return build
-
-
-def fenced(count, dtype):
-    """An array whose last byte is followed by a page that cannot be touched."""
-    size = count * np.dtype(dtype).itemsize
-    room = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
-    whole = np.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), np.uint8)
-    assert (
-        ctypes.CDLL(None).mprotect(ctypes.c_void_p(whole.ctypes.data + room), mmap.PAGESIZE, 0) == 0
-    )
-    return whole[room - size : room].view(dtype)
 
 
 @pytest.mark.parametrize("type", DTYPES)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from guard_pages import fenced
 
 import treadle
 import treadle.language as I
@@ -204,3 +205,16 @@ def test_a_sum_of_broadcast_factors_is_a_product(m, n, k):
     a, b = whole(m, k), whole(k, n)
     assert count(program_of(spelled_out), cpu.PRODUCT) == 1
     np.testing.assert_array_equal(spelled_out.run(a, b), (a @ b).T)
+
+
+@treadle.kernel
+def looked_up(table: I.In[I.f32, ("V", "D")], at: I.In[I.i32, ("N",)], y: I.Out[I.f32, ("N", "D")]):
+    y[:, :] = table[I.cast(at[:], I.index), :]
+
+
+@pytest.mark.parametrize("n", [1, 17, 1024])
+def test_fetching_named_rows_early_reads_no_index_past_the_last(n):
+    table, at = whole(50, 70), fenced(n, np.int32)
+    at[:] = rng.integers(0, 50, n)
+    assert count(program_of(looked_up), cpu.PREFETCH) == 1
+    np.testing.assert_array_equal(looked_up.run(table, at), table[at])

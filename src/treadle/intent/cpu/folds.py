@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 from treadle.cpu.chunk import Shapes
 from treadle.cpu.lanes import Shape, Wide
+from treadle.intent.cpu import ops as cpu
 from treadle.intent.cpu.loops import Axis, Box, Loops, Point, Values
 from treadle.ir.core import Op, Value
 from treadle.loom.build import size_of
@@ -212,7 +213,9 @@ class Fold:
     def _columns(self, width: int) -> None:
         b, loops, lanes = self.b, self.loops, self.lanes
         (first, rows), columns = next(iter(self.inner.items())), self.outer[lanes]
-        blocked = b.facts(rows.extent).high > _BLOCK
+        fetched = any(op.kind is cpu.PREFETCH for op in self.element.ops)
+        most = _BLOCK * (4 if fetched else 1)
+        blocked = b.facts(rows.extent).high > most
         extent = self.op["extents"][lanes]
         waiting = [loops.reserve([extent], x.type) for x in self.identities] if blocked else []
         if not self.scans:
@@ -220,7 +223,7 @@ class Fold:
 
         def block(point: Point, done: Value) -> None:
             left = b.sub(rows.extent, done)
-            count = b.apply("minsi", left, _BLOCK) if blocked else rows.extent
+            count = b.apply("minsi", left, most) if blocked else rows.extent
             box = {**self.inner, first: Axis(b.add(rows.start, done), count)}
 
             def chunk(position: Shape) -> None:
@@ -249,13 +252,13 @@ class Fold:
                     lambda: self._packed([loops.read(*cell) for cell in cells]),
                 )
                 values = loops.each(box, step, starts)
-                more = b.compare("sgt", left, _BLOCK) if blocked else b.compare("ne", done, done)
+                more = b.compare("sgt", left, most) if blocked else b.compare("ne", done, done)
                 b.branch(more, keep, lambda: None if self.scans else self._finished(whole, values))
 
             loops.sweep(columns, width, chunk)
 
         def plane(point: Point) -> None:
             last = b.apply("maxsi", rows.extent, 1) if blocked else 1
-            b.loop(0, last, _BLOCK, lambda done: block(point, done), unroll=0)
+            b.loop(0, last, most, lambda done: block(point, done), unroll=0)
 
         loops.each({axis: self.outer[axis] for axis in self.outer if axis != lanes}, plane)
