@@ -1,25 +1,16 @@
 """Accesses, atomics and permutations."""
 
-import ctypes
 import math
-import mmap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from guard_pages import fenced
 from waveform import DTYPES, HOST, PLAIN, Body, Compiled, assert_same, shaped
 
 from treadle.loom.types import BF16, BUFFER, F16, F32, F64, I1, I8, I16, I32, I64, vector
 
 SHAPES = [(I1, 9), (I8, 1), (I8, 70), (F16, 32), (F32, 1), (F32, 3), (F32, 32), (F64, 13)]
-
-
-def guarded(count, type):
-    """An array that ends where an inaccessible page starts."""
-    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
-    end = ctypes.c_void_p(pages.ctypes.data + mmap.PAGESIZE)
-    assert ctypes.CDLL(None).mprotect(end, mmap.PAGESIZE, 0) == 0
-    return pages[mmap.PAGESIZE - count * type.bytes : mmap.PAGESIZE].view(DTYPES[type])
 
 
 @pytest.mark.parametrize("target", [HOST, PLAIN], ids=["host", "plain"])
@@ -35,7 +26,7 @@ def test_masked_lanes_touch_no_memory(type, length, target):
     for count, step in (length, 1), (length, 3), (length - 1, 1), (0, 1):
         mask = np.zeros(length, bool)
         mask[:count:step] = True
-        source, stored = guarded(count, type), guarded(count, type)
+        source, stored = fenced(count, DTYPES[type]), fenced(count, DTYPES[type])
         source[:], stored[:] = np.arange(count) % 5, 7
         loaded, expected = np.ones(length, DTYPES[type]), np.where(mask[:count], source, stored)
         program(mask, source, loaded, stored)

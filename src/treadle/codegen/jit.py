@@ -129,9 +129,13 @@ def _optimized(
         _optimize(module, machine, quick or not optimize, unrolls=traits_of(target).gpu)
         if "@llvm.debugtrap(" in text:
             _arm_traps(module)
-        # In long code, strength reduction is a quarter of the compile time, and gains little.
         long = text.count("\n") > _LONG and not traits_of(target).gpu
-        with _option("disable-lsr", "true" if long else "false", "false"):
+        with (
+            # In long code, strength reduction is a quarter of the compile time, and gains little.
+            _option("disable-lsr", "true" if long else "false", "false"),
+            # A short loop that straddles two cache lines can take twice as long.
+            _option("x86-experimental-pref-innermost-loop-alignment", 5, 4),
+        ):
             yield module, machine
 
 
