@@ -36,6 +36,7 @@ class Fold:
         loops, words = self.loops, sum(-(-size_of(x.type) // 4) for x in self.identities)
         blocks = [self.element, self.combiner, *[self.finish] * self.scans]
         widest = loops.width_for(*blocks, carried=words) if self.lanes is not None else 1
+        widest = min(widest, loops.native) if self.op.get("minor") else widest
 
         def attempt(width: int) -> None:
             if width > 1 and self.lanes in self.outer:

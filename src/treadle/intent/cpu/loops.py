@@ -254,6 +254,7 @@ class Loops(Storage):
         block, box = op.regions[0].entry, self.box(op)
         if "across" not in op.attrs:
             self._flatten(op, box)
+        widest = self.native if op.get("minor") else self.width_for(block)
 
         def build(width: int) -> None:
             self.traverse(
@@ -264,5 +265,5 @@ class Loops(Storage):
                 lambda at, inner: self.staged(block, at, inner, len(box)),
             )
 
-        self.unless_empty(box, lambda: self.best(block, self.width_for(block), build, 64))
+        self.unless_empty(box, lambda: self.best(block, widest, build, 64))
         return []

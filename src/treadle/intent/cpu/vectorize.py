@@ -60,6 +60,16 @@ def vectorize(block: Block, views: Views) -> None:
             op.attrs["lanes"] = max(at for at, role in enumerate(op["roles"]) if role == "n")
         elif op.kind in cpu.STATEMENTS and not op.get("rare"):
             _choose(op, views)
+        elif op.name == "scf.for":
+            _mark_minor(list(op.walk()))
+
+
+def _mark_minor(ops: Sequence[Op]) -> None:
+    """Beside a product, a statement over one axis costs little however its loop is written."""
+    if any(op.kind is cpu.PRODUCT for op in ops):
+        for op in ops:
+            if op.kind in (cpu.MAP, cpu.REDUCE) and sum(most(n) != 1 for n in op["extents"]) < 2:
+                op.attrs["minor"] = True
 
 
 def _choose(op: Op, views: Views) -> None:
