@@ -11,8 +11,8 @@ Values are scalars, with `i64` for indices, and views: the parameters and `cpu.b
     m, n       parallel axes of a product that only its left, or only its right, operand has
 
 Every region but a `combine` takes the whole point, and `finish` then takes the combined values.
-`lanes` is the axis that runs across vector lanes; a `rare` statement has none, and a `minor` one gets
-short code. Accesses are not checked: where one could stray, an `item.check` stands before it.
+`lanes` is the axis that runs across vector lanes; a `rare` statement has none, and a `minor` one
+gets short code. Accesses are not checked: where one could stray, an `item.check` stands before it.
 """
 
 from __future__ import annotations
