@@ -30,6 +30,7 @@ test: bytecode
 conformance: bytecode
 	$(BIN)/python -m pip install --quiet --editable '.[conformance]'
 	$(BIN)/pytest -q -n auto -m conformance
+	PYTHONPATH=tests $(BIN)/pytest -q -n auto -p wide_vectors tests/intent/cpu tests/cpu/test_safety.py tests/test_python_examples.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
