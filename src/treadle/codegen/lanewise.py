@@ -11,6 +11,7 @@ from treadle.codegen.conversions import to_float, to_integer
 from treadle.codegen.division import divide, divide_rounding
 from treadle.codegen.estimates import ESTIMATES
 from treadle.codegen.floats import NARROW, extremum, integral, narrow, widen
+from treadle.codegen.x86 import byte_dot
 from treadle.ir.core import Op
 from treadle.loom.types import F16, F64, I1, OFFSET, Scalar, element_of
 
@@ -76,6 +77,13 @@ def _insert(op: Op, field: Lanes, base: Lanes) -> Lanes:
     return result
 
 
+def _byte_dot(op: Op, small: Lanes, signed: Lanes) -> Lanes:
+    if small.function.traits.avx2 and small.length >= 4:
+        return byte_dot(small, signed)
+    products = [(small >> at & 0xFF) * (signed << 24 - at >> 24) for at in range(0, 32, 8)]
+    return sum(products[1:], products[0])
+
+
 def _negate(op: Op, value: Lanes) -> Lanes:
     return -value if value.is_float else value ^ 1 << value.width - 1
 
@@ -133,6 +141,7 @@ ON_STORAGE: dict[str, Handler] = {
     "bitfield.extractu": partial(_extract, signed=False),
     "bitfield.extracts": partial(_extract, signed=True),
     "bitfield.insert": _insert,
+    "wave.byte_dot": _byte_dot,
     "negf": _negate,
     "absf": _magnitude,
     "copysignf": _copysign,

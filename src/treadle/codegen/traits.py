@@ -19,6 +19,7 @@ class Traits(NamedTuple):
     masked_widths: tuple[int, ...] = ()  # Element widths that loads and stores can mask.
     slow_masked_stores: bool = False
     gathered_widths: tuple[int, ...] = ()  # Element widths with fast gathers and scatters.
+    avx2: bool = False
     avx512: bool = False
     gpu: bool = False  # A lane is a thread: vectors are rows of registers, and calls are dear.
     constant_space: int = 0  # The address space of read-only data.
@@ -53,5 +54,6 @@ def _x86(target: Target) -> Traits:
         # Before Zen 4, AMD runs `vmaskmov` stores from microcode.
         slow_masked_stores="sse4a" in features and not avx512,
         gathered_widths=(32, 64) if avx512 else (),
+        avx2="avx2" in features,
         avx512=avx512,
     )

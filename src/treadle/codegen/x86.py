@@ -17,3 +17,15 @@ def scale_by_power(value: Lanes, count: Lanes) -> Lanes:
         return value.intrinsic(name, count, value, f"i{max(lanes, 8)} -1", *current_rounding)
 
     return piecewise(scale, [value, count], lanes)
+
+
+def byte_dot(small: Lanes, signed: Lanes) -> Lanes:
+    """`wave.byte_dot` by AVX2's `vpmaddubsw`, which bytes below 128 cannot saturate."""
+    function = small.function
+
+    def dot(*words: Lanes) -> Lanes:
+        bytes = [function.value("i8", 32, f"bitcast {x} to <32 x i8>") for x in words]
+        pairs = function.call("i16", 16, "llvm.x86.avx2.pmadd.ub.sw", *bytes)
+        return function.call("i32", 8, "llvm.x86.avx2.pmadd.wd", pairs, pairs.like(1))
+
+    return piecewise(dot, [small, signed], 8)

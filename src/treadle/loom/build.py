@@ -214,7 +214,8 @@ class Builder:
         found = folds.simplify(self, function, values, result, attrs, facts)
         if found is None:
             dialect = "vector" if isinstance(type, Shaped) else "scalar"
-            found = self.pure(f"{dialect}.{function}", with_element(type, result), values, **attrs)
+            name = function if function.startswith("wave.") else f"{dialect}.{function}"
+            found = self.pure(name, with_element(type, result), values, **attrs)
         if facts is not None:
             self.bound(found, facts)
         return found

@@ -25,6 +25,12 @@ ROWS = [
         ["source", "position"],
         doc="The element of a vector at a run-time `i64` position, which must be in range.",
     ),
+    OpKind(
+        "wave.byte_dot",
+        ["small", "signed"],
+        lanewise="wave.byte_dot",
+        doc="For each `i32`, the dot product of four bytes below 128 with four signed bytes.",
+    ),
     OpKind("wave.bits", ["mask"], doc="An `i64` whose bit i is element i of an `i1` vector."),
     OpKind("wave.address", ["buffer"], doc="A buffer's address as an `i64`."),
     OpKind("wave.pointer", ["address"], doc="The buffer that starts at an `i64` address."),

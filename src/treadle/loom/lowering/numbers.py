@@ -30,6 +30,8 @@ from treadle.loom.types import (
 HANDLERS: dict[str, Handler] = {}
 handles = registrar(HANDLERS)
 
+_WORD = 0xFFFFFFFF
+
 
 def convert(b: Builder, value: Value, element: Scalar) -> Value:
     """The same numbers in another type, integers read as signed."""
@@ -236,12 +238,31 @@ def _dot4f8(lower: Lowering, op: Op) -> Value:
     return _fused(lower.b, total, lower.b.bitcast(lhs, left), lower.b.bitcast(rhs, right))
 
 
+def _possible_bits(b: Builder, words: Value, depth: int = 6) -> int:
+    """The bits that may be set in any element of `i32` words, as masks and shifts show."""
+    op, known = words.op, b.known(words)
+    if known is not None:
+        return known & _WORD
+    if op is None or depth == 0 or op.kind.lanewise not in ("andi", "ori", "shli", "shrui"):
+        return _WORD
+    left, right = (_possible_bits(b, value, depth - 1) for value in op.operands)
+    if op.kind.lanewise in ("andi", "ori"):
+        return left & right if op.kind.lanewise == "andi" else left | right
+    if (by := b.known(op.operands[1])) is None:
+        return _WORD
+    return (left << by % 32 if op.kind.lanewise == "shli" else left >> by % 32) & _WORD
+
+
 @handles("vector.dot4i", "vector.dot8i4")
 def _integer_dot(lower: Lowering, op: Op) -> Value:
     """Fields widen in place to 16 bits, and pairs of products add up: one instruction on x86."""
     b, (lhs, rhs, total) = lower.b, lower.all(op.operands)
     width, length = int(op["kind"][1]), length_of(total.type)
     signs = op["kind"][0] == "s", op["kind"][2] == "s"
+    for small, other, signed in ((lhs, rhs, signs[1]), (rhs, lhs, signs[0])):
+        words = b.bitcast(small, I32)
+        if width == 8 and signed and not _possible_bits(b, words) & 0x80808080:
+            return b.add(total, b.apply("wave.byte_dot", words, b.bitcast(other, I32)))
     for offset in range(0, 16, width):
         factors = [
             b.resize(_field(b, b.bitcast(value, I16), offset, width, signed), I32)
