@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,13 +16,12 @@ from treadle.intent.reference.scalars import only_function, region_function
 from treadle.intent.reference.values import alike, compact, lifted, spread
 from treadle.ir.core import Op, Value
 from treadle.loom.numbers import dtype_of
+from treadle.loom.reference.collisions import Update, chain_of, in_turns
 from treadle.loom.reference.frames import OUT_OF_BOUNDS, UNWRITTEN
 from treadle.loom.reference.lanewise import function_of
 from treadle.loom.reference.races import RACE
 from treadle.loom.reference.values import Array, bits_of, from_bits
 from treadle.support.errors import KernelError
-
-_CROWD = 32  # Updates of one element beyond this many are made in one call, where NumPy can.
 
 
 @runs(kir.BUFFER)
@@ -186,33 +185,14 @@ def _store(op: Op, frame: Frame) -> list[Array]:
     return []
 
 
-Update = Callable[[Array, Array], Array]  # From old values and the numbers of their updates.
-
-
 def _update(access: Access, update: Update, chain: Update | None) -> Array:
-    """Applies updates in order, and gives what each found.
-
-    `chain` takes one old value and many updates, and gives every value that the element holds.
-    """
+    """Applies updates in order, and gives what each found."""
     keys, element = access.elements(), source_of(access.op).type.element
     order = np.argsort(keys, kind="stable")
     starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
-    lengths = np.diff(starts, append=len(keys))
     index = tuple(axis[order[starts]] for axis in access.listed())
     held = from_bits(access.memory.bits[index], element)
-    found, busy = np.empty(len(keys), held.dtype), np.arange(len(starts))
-    if chain:
-        for run in busy[lengths > _CROWD].tolist():
-            updates = order[starts[run] : starts[run] + lengths[run]]
-            history = chain(held[run : run + 1], updates)
-            found[updates], held[run] = history[:-1], history[-1]
-        busy = busy[lengths <= _CROWD]
-    turn = 0
-    while len(busy := busy[lengths[busy] > turn]):
-        updates = order[starts[busy] + turn]
-        found[updates] = held[busy]
-        held[busy] = update(held[busy], updates)
-        turn += 1
+    found = in_turns(order, starts, held, update, chain)
     access.write(index, held)
     return found
 
@@ -220,10 +200,7 @@ def _update(access: Access, update: Update, chain: Update | None) -> Array:
 def _chain(access: Access, kind: str | None, values: Array) -> Update | None:
     if kind not in ("addi", "addf", "muli", "mulf", "minsi", "maxsi", "andi", "ori", "xori"):
         return None
-    function = function_of(kind, source_of(access.op).type.element)
-    if not isinstance(function, np.ufunc):
-        return None
-    return lambda old, at: function.accumulate(np.concatenate([old, values[at]]), dtype=old.dtype)
+    return chain_of(function_of(kind, source_of(access.op).type.element), values)
 
 
 @plans(kir.SCATTER)

@@ -6,6 +6,7 @@ import numpy as np
 
 from treadle.ir.core import Op
 from treadle.loom.kernel import Kernel
+from treadle.loom.reference.collisions import chain_of, in_turns
 from treadle.loom.reference.frames import MISALIGNED, Frame, Step, plans
 from treadle.loom.reference.lanewise import function_of
 from treadle.loom.reference.races import ATOMIC_READ, ATOMIC_WRITE
@@ -13,8 +14,6 @@ from treadle.loom.reference.storage import Part, Place, parts
 from treadle.loom.reference.values import UNSIGNED, Array, across, bits_of, from_bits
 from treadle.loom.reference.views import pass_through, plan_place
 from treadle.loom.types import Scalar
-
-_CROWD = 32  # Updates of one address beyond this many are made in one call, where NumPy can.
 
 
 @plans("view.atomic.load", "view.atomic.store", "view.atomic.cmpxchg", "vector.atomic.cmpxchg")
@@ -96,22 +95,8 @@ def _combine(
     """What each update finds and what each address ends with. `starts` begins a run per address."""
     combine = function_of(kind, scalar)
     values, totals = from_bits(bits, scalar), from_bits(current.copy(), scalar)
-    seen = np.empty_like(values)
-    lengths = np.diff(starts, append=len(values))
-    runs = np.arange(len(starts))
-    if isinstance(combine, np.ufunc):
-        for run in np.flatnonzero(lengths > _CROWD).tolist():
-            updates = slice(starts[run], starts[run] + lengths[run])
-            chain = np.concatenate([totals[run : run + 1], values[updates]])
-            chain = combine.accumulate(chain, dtype=chain.dtype)
-            seen[updates], totals[run] = chain[:-1], chain[-1]
-        runs = runs[lengths <= _CROWD]
-    turn = 0
-    while len(runs := runs[lengths[runs] > turn]):
-        at = starts[runs] + turn
-        seen[at] = totals[runs]
-        totals[runs] = combine(totals[runs], values[at])
-        turn += 1
+    order, chain = np.arange(len(values)), chain_of(combine, values)
+    seen = in_turns(order, starts, totals, lambda old, at: combine(old, values[at]), chain)
     return bits_of(seen), bits_of(totals)
 
 
