@@ -183,14 +183,18 @@ class Printer:
             self.labels[block] = f"^{label}"
 
     def _generic(self, op: Op) -> str:
-        text = f'"{op.name}"({self.values(op.operands)})'
+        return f'"{op.name}"({self.values(op.operands)}){self.remainder(op)}'
+
+    def remainder(self, op: Op, implied: OpKind | None = None) -> str:
+        """The attributes, result types and regions of an op that has no format."""
+        text = ""
         if op.attrs:
             text += f" {self.attribute(op.attrs)}"
         if op.results:
             text += f" : {self.types(op.results)}"
         for region in op.regions:
             self.open_signature(region)
-            text += f" {self.arguments(region.entry.args)} {self.region(region)}"
+            text += f" {self.arguments(region.entry.args)} {self.region(region, implied)}"
         return text
 
 

@@ -31,13 +31,7 @@ class KirPrinter(LoomPrinter):
         text += op.name
         if op.operands:
             text += f" {self.values(op.operands)}"
-        if op.attrs:
-            text += f" {self.attribute(op.attrs)}"
-        if op.results:
-            text += f" : {self.types(op.results)}"
-        for region in op.regions:
-            self.open_signature(region)
-            text += f" {self.arguments(region.entry.args)} {self.region(region, OPS['scf.yield'])}"
+        text += self.remainder(op, OPS["scf.yield"])
         self.names.bind(op.results)
         return text
 
