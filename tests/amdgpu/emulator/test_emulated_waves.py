@@ -1,9 +1,7 @@
-import signal
-import threading
-
 import numpy as np
 import pytest
 from emulation import FIRST_LINE, run
+from probes import in_process
 
 from treadle.support.errors import KernelError
 
@@ -45,14 +43,25 @@ def test_a_wave_that_never_ends_is_stopped():
         run("1: s_branch 1b", max_steps=100_000)
 
 
-def test_ctrl_c_stops_a_wave_that_never_ends():
-    with pytest.raises(KernelError):
-        run("1: s_branch 1b", max_steps=1)  # Now it is compiled.
-    main = threading.main_thread().ident
-    with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.3, signal.pthread_kill, (main, signal.SIGINT)).start()
-        run("1: s_branch 1b", grid=1000, max_steps=10**12)
-    assert not any(thread.name == "treadle emulator" for thread in threading.enumerate())
+def test_ctrl_c_stops_a_wave_that_never_ends(monkeypatch):
+    script = """
+import signal, threading, time
+from emulation import run
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def running():
+    return any(x.name == "treadle emulator" and x.is_alive() for x in threading.enumerate())
+def interrupt():
+    while not running():
+        time.sleep(0.01)
+    time.sleep(0.1)
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+threading.Thread(target=interrupt, daemon=True).start()
+try:
+    run("1: s_branch 1b", grid=1000, max_steps=2**62)
+except KeyboardInterrupt:
+    print("stopped", running())
+"""
+    assert in_process(script, 2, monkeypatch) == "stopped False"
 
 
 def test_a_trace_shows_what_one_wave_writes(capsys):

@@ -69,7 +69,7 @@ def test_a_long_serial_call_releases_the_gil(kernel):
     run_tasks(kernel, [1_000_000])
     (thread := threading.Thread(target=tick)).start()
     start = time.perf_counter()
-    run_tasks(kernel, [100_000_000])
+    run_tasks(kernel, [400_000_000])
     end = time.perf_counter()
     done.set()
     thread.join()
