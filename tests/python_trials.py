@@ -16,6 +16,7 @@ import numpy as np
 from python_expressions import DATA, DIMENSIONS, EXACT
 from python_kernels import Generator
 from python_sources import defined
+from targets import compiled_for
 
 import treadle
 from treadle.intent.interface.binding import numpy_dtype
@@ -84,7 +85,7 @@ def difference(case, target="cpu"):
     """The first way in which the target differs from `reference`, if any."""
     generator = Generator(case.seed, case.cut)
     kernel = defined(generator.source())
-    reference, other = (treadle.compile(kernel, target=name) for name in ("reference", target))
+    reference, other = (compiled_for(kernel, each) for each in ("reference", target))
     for sizes in case.sizes or generator.sizes:
         call = generator, sizes, case.strided, generator.overlapping
         values, wanted = arguments(*call)

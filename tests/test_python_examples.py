@@ -5,23 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from example_trials import arrays, edges, large, small, verify, verify_strided
 from numpy.lib.stride_tricks import as_strided
 
 from benchmarks import answers
-from benchmarks.contestants.with_treadle import compiled
 from benchmarks.problems import EXAMPLES, Data, out
 from treadle.intent.interface.kernels import Kernel
-
-SMALL_PRIMES = 3, 7, 5, 2, 11, 3
-# Past a vector, a register tile and a block of keys, with a tail after each.
-PRIMES = {
-    1: (100_003,),
-    2: (131, 1031),
-    3: (67, 521, 131),
-    4: (5, 37, 67, 131),
-    6: (2, 7, 19, 13, 37, 3),
-}
-HEADS = 3, 263, 37
 
 # An argument, the written one that shares its memory, and how many elements later that one starts.
 # Where a kernel has a parallel loop, anything but the same elements would be a race.
@@ -63,29 +52,7 @@ def rationed(cases):
 
 
 def primes(example, target):
-    rank = len(example.sizes[0])
-    if target == "reference":
-        return SMALL_PRIMES[:rank] if rank > 1 else (37,)
-    return HEADS if "attention" in example.name else PRIMES[rank]
-
-
-def arrays(arguments):
-    return {at: value for at, value in enumerate(arguments) if isinstance(value, np.ndarray)}
-
-
-def verify(example, target, arguments):
-    wanted = [np.array(answer) for answer in example.answer(arguments)]
-    written = [arguments[at] for at in example.written]
-    untouched = [
-        (array, array.copy())
-        for array in arrays(arguments).values()
-        if not any(np.may_share_memory(array, each) for each in written)
-    ]
-    compiled(example, target)(*arguments)
-    for found, answer in zip(written, wanted, strict=True):
-        example.check(found, answer)
-    for array, before in untouched:
-        np.testing.assert_array_equal(array, before)
+    return small(example) if target == "reference" else large(example)
 
 
 def test_the_table_holds_every_example():
@@ -107,11 +74,8 @@ def test_the_answers_philox_gives_the_published_words():
 @both_targets
 @every_example
 def test_each_size_at_zero_and_one(example, target):
-    size = primes(example, "reference")
-    for extent in 0, 1:
-        verify(example, target, example.arguments((extent,) * len(size)))
-        for at in range(len(size)):
-            verify(example, target, example.arguments((*size[:at], extent, *size[at + 1 :])))
+    for size in edges(example):
+        verify(example, target, example.arguments(size))
 
 
 @both_targets
@@ -130,19 +94,7 @@ def test_large(example, scale):
 
 @pytest.mark.parametrize(("name", "target"), [*rationed(zip(EXAMPLES))])
 def test_strided(name, target):
-    """Arrays take turns to be column-major with gaps, and to run backwards."""
-    example = EXAMPLES[name]
-    arguments, gaps = example.arguments(primes(example, target)), []
-    for turn, (at, array) in enumerate(arrays(arguments).items()):
-        if turn % 2:
-            arguments[at] = np.flip(np.flip(array).copy())
-        else:
-            memory = np.full((*array.shape[::-1], 2), 77, array.dtype)
-            arguments[at] = memory[..., 0].T
-            arguments[at][...] = array
-            gaps.append(memory[..., 1])
-    verify(example, target, arguments)
-    assert all((gap == 77).all() for gap in gaps)
+    verify_strided(EXAMPLES[name], target, primes(EXAMPLES[name], target))
 
 
 @both_targets
