@@ -133,7 +133,7 @@ def test_compile():
         ("test k.py:shift --constexpr WAY=LEFT", 1, "(UP, DOWN)"),
         ("test k.py:shift --case=a", 2, "--case is only for Loom files"),
         ("test k.loom --shape N=1", 2, "--shape is only for Python kernels"),
-        ("compile k.py:shift --target=triton:sm_90", 1, "'triton:sm_90' is not supported"),
+        ("compile k.py:shift --target=cuda:sm_90", 1, "unknown target 'cuda:sm_90'"),
         ("compile k.py:shift --stage=kir -o k.py", 2, "k.py is an input"),
     ],
 )

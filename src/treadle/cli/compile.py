@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
     add_config(parser)
     targets = "cpu (this machine), cpu:x86-64-v2, -v3, -v4, cpu:aarch64, or such as amdgpu:gfx1201"
     add("--target", default="cpu", help=targets)
-    stages = _STAGES if upstream else ("kir", "program", *_STAGES)
+    stages = _STAGES if upstream else ("kir", "program", "source", *_STAGES)
     add("--stage", choices=stages, help="where to stop (default object)")
     add("--format", "--backend", default="", help=f"upstream's way: {', '.join(_FORMATS)}")
     default = "stdout" if upstream else "stdout for text, NAME.o or NAME.hsaco for an object"
@@ -62,8 +62,10 @@ def run(args: argparse.Namespace) -> int:
         from treadle.cli import python_kernels
 
         return python_kernels.build(args)
-    if not args.upstream and (args.json or args.stage in ("kir", "program")):
-        raise UsageError("--json and the stages kir and program are only for Python kernels")
+    if not args.upstream and (args.json or args.stage in ("kir", "program", "source")):
+        raise UsageError(
+            "--json and the stages kir, program and source are only for Python kernels"
+        )
     refuse_unsupported(args)
     stage = _stage(args)
     output = args.output or "-"

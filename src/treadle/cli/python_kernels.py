@@ -23,14 +23,13 @@ from treadle.cli.progress import Progress
 from treadle.cli.python_flags import shapes, values
 from treadle.cli.scores import show_fault, show_row
 from treadle.cli.tool import UsageError, write_output
+from treadle.codegen.target import target_named
 from treadle.devices import device_named
 from treadle.intent.interface import compile, winners
 from treadle.intent.interface.binding import Signature
-from treadle.intent.interface.stages import Stages, cpu_target
+from treadle.intent.providers import provider_of
 from treadle.support.errors import Error
 from treadle.support.version import __version__
-
-_STAGES = {"kir": "ir", "program": "program", "llvm": "optimized", "asm": "assembly"}
 
 
 def test(args: argparse.Namespace) -> int:
@@ -100,7 +99,7 @@ def bench(args: argparse.Namespace, method: Method) -> int:
         if output and output != "-":
             write_output(output, b"".join(lines))
         if saves:
-            winners.write(args.output, kept := kept + subject.compiled.tuner.used)
+            winners.write(args.output, kept := kept + subject.compiled.tuning.used)
         if progress.interrupted:
             return progress.status(bool(status))
     return status
@@ -108,25 +107,31 @@ def bench(args: argparse.Namespace, method: Method) -> int:
 
 def build(args: argparse.Namespace) -> int:
     refuse_unsupported(args)
-    stage = args.stage or "object"
-    if stage != "object" and stage not in _STAGES:
-        raise UsageError(f"a Python kernel has the stages {', '.join(_STAGES)} and object")
-    target, kernel = cpu_target(args.target), kernel_at(args.file)
+    provider, kernel = provider_of(args.target), kernel_at(args.file)
     translation = kernel.translation(values("--constexpr", args.constexpr))
     signature = Signature(translation.name, translation.op, {})
     Data(signature, values("--arg", args.arg))
     for shape in shapes(args.shape):
         Shapes(signature, shape).typical()
-    stages = Stages(translation, target)
-    data = stages.object if stage == "object" else getattr(stages, _STAGES[stage]).encode()
-    output = args.output or (f"{translation.name}.o" if stage == "object" else "-")
+    stages = provider.stages(translation, args.target)
+    *earlier, last = stages.STAGES
+    stage = args.stage or last
+    if stage not in stages.STAGES:
+        known = f"{', '.join(earlier)} and {last}"
+        raise UsageError(f"for {args.target}, a Python kernel has the stages {known}")
+    made = getattr(stages, stages.STAGES[stage])
+    data = made if stage == "object" else made.encode()
+    output = args.output or (translation.name + stages.suffix if stage == "object" else "-")
     if stage == "object" and output == "-" and (args.json or sys.stdout.isatty()):
         raise UsageError("an object is not text, so give --output")
-    protect_inputs(_inputs(args, [args.file]), [output])
+    companions = stages.companions() if stage == "object" and output != "-" else {}
+    protect_inputs(_inputs(args, [args.file]), [output + ending for ending in ("", *companions)])
+    for ending, companion in companions.items():
+        write_output(output + ending, companion)
     if output != "-" or not args.json:
         write_output(output, data)
     if args.json:
-        report = {"source": args.file, "kernel": translation.name, "target": target.name}
+        report = {"source": args.file, "kernel": translation.name, "target": stages.target}
         result = {"text": data.decode()} if output == "-" else {"output": output}
         write_output("-", encode({**report, "stage": stage, "bytes": len(data), **result}))
     return 0
@@ -153,13 +158,10 @@ def _subjects(args: argparse.Namespace) -> Iterator[tuple[str, Subject]]:
 
 
 def _device(subject: Subject) -> dict[str, Any]:
-    target = subject.compiled.target
-    if target == "reference":
-        return device_named(target).describe()
-    from treadle.cpu.runtime.workers import thread_count
-
-    fields = {"vector_bits": cpu_target(target).vector_bits, "threads": thread_count()}
-    return {**device_named("cpu").describe(), **fields, "target": target}
+    target, fields = subject.compiled.target, subject.compiled.runner.describe()
+    if target.startswith("cpu"):
+        fields["vector_bits"] = target_named(target).vector_bits
+    return fields if target == "reference" else {**fields, "target": target}
 
 
 def _check(

@@ -318,10 +318,8 @@ def test_text_and_targets():
     assert "define" in scale.source and scale.__name__ == "scale"
     assert "aarch64" in treadle.generate(scale, target="cpu:aarch64").source
     assert pickle.loads(pickle.dumps(scale)) is scale
-    for make, target in pairs(
-        [treadle.compile, treadle.generate], ["triton:sm_90", "cuda", "mojo"]
-    ):
-        with pytest.raises(treadle.Error, match=f"target '{target}' is not supported"):
+    for make, target in pairs([treadle.compile, treadle.generate], ["cuda", "amdgpu:gfx1201"]):
+        with pytest.raises(treadle.Error, match=f"unknown target '{target}' for a Python kernel"):
             make(scale, target=target)
     with pytest.raises(treadle.Error, match=r"decorated with @treadle\.kernel, but got a function"):
         treadle.compile(numbers)

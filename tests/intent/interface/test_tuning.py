@@ -49,7 +49,7 @@ def test_a_candidate_that_leaves_its_output_unwritten_never_wins(configs, monkey
     kernel, a = treadle.compile(product, tune=True), np.ones((8, 8), np.float32)
     with pytest.warns(RuntimeWarning, match="{'test': 1} is left out"):
         assert (kernel.run(a, a) == 8).all()
-    assert [winner.config for winner in kernel.tuner.used] == [{}]
+    assert [winner.config for winner in kernel.tuning.used] == [{}]
 
 
 def test_every_real_candidate_is_right_below_the_size_of_a_tile(monkeypatch):

@@ -5,39 +5,69 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from treadle.codegen.target import Target
 from treadle.cpu.runtime.layout import Mode
 from treadle.intent.interface.binding import Bound, Signature
-from treadle.intent.interface.stages import Stages, Translation, cpu_target
+from treadle.intent.interface.stages import Translation
+from treadle.intent.providers import provider_of
 from treadle.loom.arguments import is_tensor, mark_written
 from treadle.support.errors import Error
 
+if TYPE_CHECKING:
+    from treadle.intent.interface.winners import Winner
 
-class Runner(Protocol):
+
+class Tuning:
+    """`search` times candidates, and `path` has earlier winners. `used` gets those that ran."""
+
+    def __init__(self, search: bool = False, path: str | os.PathLike[str] | None = None) -> None:
+        if not isinstance(path, str | os.PathLike | None):
+            raise Error(f"error: tuning takes the path of a file, but got a {type(path).__name__}")
+        self.search = search
+        self.path = path
+        self.wanted = search or path is not None
+        self.used: list[Winner] = []
+
+    def refuse(self, target: str) -> None:
+        if self.wanted:
+            raise Error(f"error: the {target} target has nothing to tune")
+
+
+class Runner:
+    """Runs the calls of one kernel on one target. Only `launch` has to be given."""
+
     def builtin(self, mode: Mode, otherwise: Callable[..., Any]) -> Callable[..., Any]:
         """The quickest function that does what `otherwise` does."""
+        return otherwise
 
     def ready(self, bound: Bound) -> None:
         """Compiles what the call needs."""
 
-    def launch(self, bound: Bound) -> Callable[[], object]: ...
+    def launch(self, bound: Bound) -> Callable[[], object]:
+        """What runs a call that is `ready`."""
+        raise NotImplementedError
+
+    def describe(self) -> dict[str, Any]:
+        """The `device` fields of a report."""
+        from treadle.devices import device_named
+
+        return device_named("cpu").describe()
 
 
-class _Interpreter(NamedTuple):
-    kernel: Translation
-
-    def builtin(self, mode: Mode, otherwise: Callable[..., Any]) -> Callable[..., Any]:
-        return otherwise
-
-    def ready(self, bound: Bound) -> None:
-        """There is nothing to compile."""
+class _Interpreter(Runner):
+    def __init__(self, kernel: Translation) -> None:
+        self._kernel = kernel
 
     def launch(self, bound: Bound) -> Callable[[], object]:
         from treadle.intent.reference import run
 
-        return partial(run, self.kernel.op, bound.dimensions, bound.arguments)
+        return partial(run, self._kernel.op, bound.dimensions, bound.arguments)
+
+    def describe(self) -> dict[str, Any]:
+        from treadle.devices import device_named
+
+        return device_named("reference").describe()
 
 
 class Prepared(NamedTuple):
@@ -65,11 +95,12 @@ class Compiled:
         self.target = target
         self.again: Callable[[], Compiled] | None = None  # Makes another like this one.
         self.signature = Signature(kernel.name, kernel.op, defaults)
+        self.tuning = Tuning(tune, tuning)
         self.runner: Runner = _Interpreter(kernel)
-        if target != "reference":
-            self.runner = self._launcher(cpu_target(target), tune, tuning)
-        elif tune or tuning is not None:
-            raise Error("error: the reference target has nothing to tune")
+        if target == "reference":
+            self.tuning.refuse(target)
+        else:
+            self.runner = provider_of(target).runner(kernel, self.signature, target, self.tuning)
         self.__call__: Callable[..., None] = self.runner.builtin(Mode.CALL, self._call)
         self.run: Callable[..., Any] = self.runner.builtin(Mode.RUN, self._run)
 
@@ -87,10 +118,10 @@ class Compiled:
 
     @property
     def source(self) -> str:
-        """The LLVM text for row-major arrays that do not overlap, or the KIR for `reference`."""
+        """What `generate` gives for this target, or the KIR for `reference`."""
         if self.target == "reference":
             return self.ir
-        return Stages(self.kernel, cpu_target(self.target)).source
+        return str(provider_of(self.target).stages(self.kernel, self.target).source)
 
     def prepare(self, /, *inputs: Any, outputs: Any = None, **named: Any) -> Prepared:
         signature = self.signature
@@ -108,20 +139,6 @@ class Compiled:
         from treadle.intent.interface.torch_op import register
 
         return register(name, self.signature, self.run, backward)
-
-    def _launcher(self, target: Target, tune: bool, tuning: Any) -> Runner:
-        from treadle.cpu.runtime.loader import require_runnable
-        from treadle.intent.interface.code import Code
-        from treadle.intent.interface.launcher import Launcher
-
-        require_runnable(target)
-        kernel, signature = self.kernel, self.signature
-        if not tune and tuning is None:
-            return Launcher(signature, lambda variant, _: (Code(kernel, variant, target, {}), None))
-        from treadle.intent.interface.tuning import Tuner
-
-        self.tuner = Tuner(kernel, signature, target, tune, tuning)
-        return Launcher(signature, self.tuner.supply)
 
     def _call(self, /, *values: Any, **named: Any) -> None:
         if named or len(values) != len(self.signature.parameters):

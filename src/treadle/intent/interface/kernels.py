@@ -8,7 +8,8 @@ from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any
 
 from treadle.intent.frontend import Definition, translate
-from treadle.intent.interface.stages import Stages, Translation, cpu_target
+from treadle.intent.interface.stages import Generated, Translation
+from treadle.intent.providers import provider_of
 from treadle.support.errors import Error
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Kernel:
 
     @property
     def source(self) -> str:
-        return generate(self).source
+        return str(generate(self).source)
 
     def prepare(self, /, *inputs: Any, **named: Any) -> Prepared:
         return self._chosen(named).prepare(*inputs, **named)
@@ -117,10 +118,9 @@ def compile(
 
 def generate(
     kernel: Kernel, *, target: str = "cpu", constexprs: Mapping[str, Any] | None = None
-) -> Stages:
+) -> Generated:
     """The code for row-major arrays that do not overlap. The target need not be this machine."""
-    chosen = cpu_target(target)
-    return Stages(_kernel(kernel).translation(constexprs), chosen)
+    return provider_of(target).stages(_kernel(kernel).translation(constexprs), target)
 
 
 def _kernel(value: object) -> Kernel:

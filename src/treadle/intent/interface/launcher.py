@@ -29,6 +29,7 @@ from treadle.intent.interface.binding import (
     numpy_dtype,
 )
 from treadle.intent.interface.code import Code
+from treadle.intent.interface.compiled import Runner
 from treadle.intent.kir.ops import Parameter
 from treadle.loom.arguments import DL_KINDS, NARROW_FLOATS, capsule_pointer
 
@@ -41,7 +42,7 @@ Ranges = Sequence[tuple[int, int]]
 Supplier = Callable[[Variant, Bound], tuple[Code, Ranges | None]]
 
 
-class Launcher:
+class Launcher(Runner):
     """Runs calls of one kernel on the CPU, and asks `supply` for the variants that it lacks."""
 
     def __init__(self, signature: Signature, supply: Supplier) -> None:
@@ -69,7 +70,6 @@ class Launcher:
             self._add(memoryview(key).cast("q").tolist(), bound)
 
     def launch(self, bound: Bound) -> Callable[[], None]:
-        """What runs a call that is `ready`."""
         return partial(self._checked, *bound.arguments)
 
     def _add(self, key: list[int], bound: Bound) -> None:

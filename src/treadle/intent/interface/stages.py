@@ -3,24 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from treadle.codegen.target import Target, target_named
+from treadle.codegen.target import Target
 from treadle.cpu.runtime.layout import MAIN
 from treadle.intent.cpu.entry import Entry, Variant
 from treadle.ir.core import Op
-from treadle.support.errors import Error
 from treadle.support.lazy import lazy
-
-_LATER = ("amdgpu", "gfx", "cuda", "sm_", "triton", "cutile", "mojo", "weft", "cpu:riscv64")
-
-
-def cpu_target(name: str) -> Target:
-    if not isinstance(name, str):
-        raise Error(f"error: a target is a name, such as 'cpu', but got a {type(name).__name__}")
-    if name.startswith(_LATER):
-        raise Error(f"error: the target '{name}' is not supported yet; use cpu or reference")
-    return target_named(name)
 
 
 class Translation:
@@ -54,8 +43,48 @@ class Translation:
         return Variant(tuple(units))
 
 
-class Stages:
-    """`ir` is the text of the KIR, `program` that of the CPU program, and `source` LLVM's."""
+class Generated:
+    """What `treadle.generate` gives. `ir` is the text of the KIR, `program` that of the executable
+    program, `source` the provider's, and `object` the artifact, whose files end in `suffix`.
+    """
+
+    # Each `--stage` and its attribute. The last is the default.
+    STAGES: ClassVar[Mapping[str, str]] = {
+        "kir": "ir",
+        "program": "program",
+        "source": "source",
+        "object": "object",
+    }
+    suffix = ".o"
+
+    def __init__(self, kernel: Translation, target: str) -> None:
+        self._kernel = kernel
+        self.target = target
+
+    @property
+    def ir(self) -> str:
+        return self._kernel.text
+
+    def companions(self) -> dict[str, bytes]:
+        """The files that go beside the artifact, by what their names add to the artifact's."""
+        return {}
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, stage: str) -> Any: ...
+
+
+class Stages(Generated):
+    """For Treadle's own CPU compiler, whose `source` is LLVM's text."""
+
+    STAGES: ClassVar[Mapping[str, str]] = {
+        "kir": "ir",
+        "program": "program",
+        "source": "source",
+        "llvm": "optimized",
+        "asm": "assembly",
+        "object": "object",
+    }
 
     def __init__(
         self,
@@ -64,14 +93,10 @@ class Stages:
         variant: Variant | None = None,
         config: Mapping[str, int] | None = None,
     ) -> None:
-        self._kernel = kernel
+        super().__init__(kernel, target.name)
         self._target = target
         self._variant = variant or kernel.usual_variant()
         self._config = config or {}
-
-    @property
-    def ir(self) -> str:
-        return self._kernel.text
 
     @lazy
     def program(self) -> str:

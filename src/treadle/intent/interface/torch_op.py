@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from typing import Any
 
 from treadle.intent.interface.binding import Signature, integer_range, numpy_dtype, output_strides
 from treadle.intent.kir.ops import Parameter
 from treadle.support.errors import Error
+from treadle.support.extras import require
 
 
 class NoBackward(Error, RuntimeError):
@@ -19,10 +19,7 @@ class NoBackward(Error, RuntimeError):
 def register(
     name: str, signature: Signature, run: Callable[..., Any], backward: Callable[..., Any] | None
 ) -> Any:
-    try:
-        torch: Any = import_module("torch")
-    except ImportError:
-        raise Error("error: as_torch_op needs PyTorch: pip install 'treadle[torch]'") from None
+    torch = require("torch", "torch", "as_torch_op")
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*::[A-Za-z_]\w*", name, re.ASCII):
         raise Error(f"error: an operator's name has the form 'namespace::name', but got {name!r}")
     inputs, outputs = signature.inputs, signature.outputs

@@ -19,6 +19,7 @@ from treadle.intent.cpu.entry import Variant
 from treadle.intent.interface import trials, winners
 from treadle.intent.interface.binding import Bound, Signature
 from treadle.intent.interface.code import Code
+from treadle.intent.interface.compiled import Tuning
 from treadle.intent.interface.launcher import Launcher, Ranges
 from treadle.intent.interface.stages import Translation
 from treadle.intent.interface.winners import Winner
@@ -32,24 +33,19 @@ _MARGIN = 0.97  # A gain smaller than this may be noise, and the default stays.
 
 
 class Tuner:
-    """`used` has the winners that calls have run with so far."""
-
     def __init__(
         self,
         kernel: Translation,
         signature: Signature,
         target: Target,
-        tune: bool,
-        path: str | os.PathLike[str] | None,
+        tuning: Tuning,
     ) -> None:
-        if not isinstance(path, str | os.PathLike | None):
-            raise Error(f"error: tuning takes the path of a file, but got a {type(path).__name__}")
-        self.used: list[Winner] = []
+        self.used = tuning.used
         self._kernel = kernel
         self._signature = signature
         self._target = target
-        self._tune = tune
-        self._given = [] if path is None else winners.read(path)
+        self._tune = tuning.search
+        self._given = [] if tuning.path is None else winners.read(tuning.path)
         self._codes: dict[str, Code] = {}
         digest = blake2b(kernel.text.encode(), digest_size=16).hexdigest()
         self._store = os.path.join(os.path.dirname(directory()), "tuning", f"{digest}.json")

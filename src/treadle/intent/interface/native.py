@@ -1,0 +1,29 @@
+"""The provider of the `cpu` targets: Treadle's own compiler."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from treadle.codegen.target import target_named
+from treadle.intent.interface.stages import Stages, Translation
+
+if TYPE_CHECKING:
+    from treadle.intent.interface.binding import Signature
+    from treadle.intent.interface.compiled import Runner, Tuning
+
+
+def stages(kernel: Translation, target: str) -> Stages:
+    return Stages(kernel, target_named(target))
+
+
+def runner(kernel: Translation, signature: Signature, target: str, tuning: Tuning) -> Runner:
+    from treadle.cpu.runtime.loader import require_runnable
+    from treadle.intent.interface.code import Code
+    from treadle.intent.interface.launcher import Launcher
+
+    require_runnable(chosen := target_named(target))
+    if not tuning.wanted:
+        return Launcher(signature, lambda variant, _: (Code(kernel, variant, chosen, {}), None))
+    from treadle.intent.interface.tuning import Tuner
+
+    return Launcher(signature, Tuner(kernel, signature, chosen, tuning).supply)
