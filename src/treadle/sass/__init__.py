@@ -1,0 +1,1 @@
+"""NVIDIA machine code: containers, instruction tables, lifting, analyses and rewriting."""
