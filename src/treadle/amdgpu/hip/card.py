@@ -12,6 +12,7 @@ from treadle.amdgpu.chips import CHIPS, processor_of
 from treadle.amdgpu.hip.library import Hip, HipError
 from treadle.amdgpu.objects import CodeObject, KernelCode
 from treadle.amdgpu.runner import Checked, Triple, pack_kernarg
+from treadle.gpu.staging import stretches
 
 # hipDeviceProp_tR0600 starts with the product's name, and has the target id at this offset.
 _PROPERTIES_SIZE, _TARGET_OFFSET = 1472, 1160
@@ -81,16 +82,11 @@ class Card:
     def _copy_in(
         self, ranges: dict[int, tuple[int, int]], allocations: ExitStack
     ) -> dict[int, int]:
-        """The device address of each range. Ranges that overlap here do so there too."""
-        groups: list[tuple[int, int, list[int]]] = []
-        for at, (start, length) in sorted(ranges.items(), key=lambda item: item[1]):
-            overlaps = groups and start < groups[-1][1]
-            first, end, members = groups.pop() if overlaps else (start, start, [])
-            groups.append((first, max(end, start + length), [*members, at]))
+        """The device address of each range."""
         places: dict[int, int] = {}
-        for first, end, members in groups:
-            base = self._hip.handle("hipMalloc", end - first)
+        for start, size, lead, members in stretches(ranges):
+            base = self._hip.handle("hipMalloc", lead + size)
             allocations.callback(self._hip.release, "hipFree", base)
-            self._hip.call("hipMemcpy", base, first, end - first, _TO_DEVICE)
-            places |= {at: base + ranges[at][0] - first for at in members}
+            self._hip.call("hipMemcpy", base + lead, start, size, _TO_DEVICE)
+            places |= {at: base + offset for at, offset in members.items()}
         return places

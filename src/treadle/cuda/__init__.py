@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: Loom kernels to cubins, and the driver that runs any cubin."""
