@@ -15,6 +15,7 @@ COMMANDS = {
     "test": "run the check cases of Loom files",
     "bench": "verify and time their benchmarks",
     "compile": "build kernels ahead of time, or show a stage of the compiler",
+    "explain": "write a page with a kernel's source beside each stage of the compiler",
     "link": "make one module of several Loom files, as text or bytecode",
     "asm": "assemble AMD GPU code into a code object",
     "disasm": "print a code object as assembly",

@@ -27,6 +27,7 @@ def add_python(parser: argparse.ArgumentParser, command: str) -> None:
         add(flag, action="append", default=[], metavar=form, help=meaning)
     if command == "compile":
         add("--json", action="store_true", help="print the stage in a line of JSON")
+    if command in ("compile", "explain"):
         return
     add("--against", metavar="FILE.py:FUNC", help="compare with a NumPy or PyTorch function")
     for flag, kind in ("--rtol", "relative"), ("--atol", "absolute"):

@@ -12,8 +12,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from treadle.codegen.debug import Debug
 from treadle.codegen.traits import Traits
 from treadle.ir.core import Module
+from treadle.support.origins import MARK, current_origins
 
 BITS = {f"i{bits}": bits for bits in (1, 8, 16, 32, 64, 192, 256)}
 BITS |= {"half": 16, "float": 32, "double": 64, "ptr": 64}
@@ -57,6 +59,8 @@ class Unit:
         self._names: dict[object, str] = {}
         self.results: dict[str, Lanes] = {}  # What each routine returns, for its type.
         self._nodes = 0
+        origins = current_origins()
+        self.debug = Debug(origins, self._node) if origins else None
 
     def declare(self, text: str) -> None:
         if text not in self._names:
@@ -74,9 +78,13 @@ class Unit:
 
     def loop_hint(self, hint: str) -> str:
         """What follows a loop's back edge to give it a metadata entry."""
+        node = self._node()
+        self.parts.append(f"{node} = distinct !{{{node}, !{{{hint}}}}}")
+        return f", !llvm.loop {node}"
+
+    def _node(self) -> str:
         self._nodes += 1
-        self.parts.append(f"!{self._nodes} = distinct !{{!{self._nodes}, !{{{hint}}}}}")
-        return f", !llvm.loop !{self._nodes}"
+        return f"!{self._nodes}"
 
 
 class Function:
@@ -92,7 +100,11 @@ class Function:
         self._scratch: dict[tuple[str, int], Lanes] = {}
 
     def finish(self, header: str) -> None:
-        self.unit.parts += [f"define {header} {{", "entry:", *self.allocas, *self.lines, "}"]
+        body, debug = ["entry:", *self.allocas, *self.lines], self.unit.debug
+        if debug and any(line.startswith(MARK) for line in body):
+            self.unit.parts += debug.function(header, body)
+        else:  # Where this is inlined, it takes the location of the call.
+            self.unit.parts += [f"define {header} {{", *body, "}"]
 
     def name(self) -> str:
         """A fresh name for a value or a block."""

@@ -22,6 +22,7 @@ from treadle.codegen.traits import traits_of
 from treadle.ir.core import Block, Module, Op, Type, Value
 from treadle.loom.types import BUFFER, element_of, length_of
 from treadle.support.errors import Unsupported
+from treadle.support.source import Span
 
 _INLINING = {"inline": " alwaysinline", "noinline": " noinline"}
 _LOCALITY = {"none": 0, "l3": 1, "l2": 2, "l1": 3}
@@ -69,6 +70,7 @@ class Emitter(Function):
         self.reserves: dict[Op, Lanes] = {}
         self.labels: dict[Block, str] = {}
         self.returned = "void"
+        self.span: Span | None = None  # Of the op that is being written, while tracing.
 
     def define(self, frame: Frame) -> None:
         op = frame.definition
@@ -108,9 +110,12 @@ class Emitter(Function):
 
     def run(self, block: Block, arguments: Sequence[Lanes] = ()) -> list[Lanes]:
         """Writes a block's ops, and gives the operands of its terminator."""
-        values = self.values
+        values, debug, outer = self.values, self.unit.debug, self.span
         values.update(zip(block.args, arguments, strict=True))
         for op in block.ops:
+            if debug:
+                self.span = outer if op.kind.effect == "terminator" else op.span or outer
+                self.lines.append(debug.origins.mark(self.span))
             operands = [values[operand] for operand in op.operands]
             if op.kind.lanewise:
                 values[op.results[0]] = lanewise(op, operands)

@@ -16,6 +16,7 @@ from treadle.ir.lexer import Trivia
 from treadle.ir.literals import Symbol, Word, float_text, string_text
 from treadle.ir.names import Names
 from treadle.ir.table import OpKind
+from treadle.support.origins import current_origins
 
 
 class Printer:
@@ -27,6 +28,7 @@ class Printer:
         self.aliases: dict[Any, str] = {}
         self.indent = ""
         self.signature: Region | None = None  # A region whose scope is open before its `{`.
+        self.origins = current_origins()
 
     def type(self, type: Any) -> str:
         return str(type)
@@ -133,7 +135,8 @@ class Printer:
                     break
                 if op.trivia:
                     lines += _above(op.trivia, indent)
-                lines.append(indent + statement(op))
+                mark = self.origins.mark(op.span) if self.origins else ""
+                lines.append(mark + indent + statement(op))
             if after and after.comments:
                 lines += _above(after, indent)
         self.names.close()

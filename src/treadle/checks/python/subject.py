@@ -60,7 +60,7 @@ class Subject:
 
         def accepts(sample: Sample) -> bool:
             try:
-                self._accepted(sample, probe)
+                self.accepted(sample, probe)
             except Error:
                 return False
             return True
@@ -127,14 +127,14 @@ class Subject:
             rule = form.format(other)
             with suppress(Error):
                 for sample in Shapes(self.signature, {name: rule}).small():
-                    self._accepted(sample, self._reference)
+                    self.accepted(sample, self._reference)
                 return f"{name}={rule}"
         return None
 
     def time(self, sample: Sample, method: Method) -> Report:
         """The measurement of calls on the first made-up arguments that the kernel accepts."""
         try:
-            arguments, parameters = self._accepted(sample, self.compiled), self.signature.parameters
+            arguments, parameters = self.accepted(sample, self.compiled), self.signature.parameters
         except Error as error:
             raise self.hinted(error) from None
         arrays = [x for x in arguments if isinstance(x, np.ndarray)]
@@ -142,7 +142,7 @@ class Subject:
         ring = [(self.compiled, *trials.copied(parameters, arguments)) for _ in range(count)]
         return time_ring(ring, 1, cache, method)
 
-    def _accepted(self, sample: Sample, compiled: Compiled) -> list[Any]:
+    def accepted(self, sample: Sample, compiled: Compiled) -> list[Any]:
         errors = []
         for arguments in self.data.attempts(sample):
             try:

@@ -49,7 +49,15 @@ def load(
     """
     target = target or host_target()
     require_runnable(target)
-    entry = cached(f"program {key}", target, lambda: _compile(build(), target))
+    return _link(cached(f"program {key}", target, lambda: _compile(build(), target)), spans)
+
+
+def load_once(program: Program, spans: Sequence[Span | None]) -> Callable[..., None]:
+    """As `load`, for a program that is of use only to this process, and so is not cached."""
+    return _link(_compile(program, host_target()), spans)
+
+
+def _link(entry: bytes, spans: Sequence[Span | None]) -> Callable[..., None]:
     name, described, extras, sites, code = marshal.loads(entry)
     parameters = [
         Parameter(name, SCALARS.get(type), written, tuple(SCALARS[each] for each in elements))
