@@ -17,7 +17,7 @@ from treadle.codegen.traits import Traits
 from treadle.ir.core import Module
 from treadle.support.origins import MARK, current_origins
 
-BITS = {f"i{bits}": bits for bits in (1, 8, 16, 32, 64, 192, 256)}
+BITS = {f"i{bits}": bits for bits in (1, 8, 16, 32, 64, 256)}
 BITS |= {"half": 16, "float": 32, "double": 64, "ptr": 64}
 FLOATS = {32: "float", 64: "double"}
 PURE = "nounwind willreturn memory(none)"
@@ -325,6 +325,34 @@ class Lanes:
 
     def all(self) -> Lanes:
         return self.function.value("i1", 1, f"icmp eq {self.packed()}, -1")
+
+    def splat(self, length: int) -> Lanes:
+        """This scalar in several lanes. `shuffles` has the general forms of these four."""
+        type = type_text(self.element, length)
+        first = self.function.value(
+            self.element, length, f"insertelement {type} poison, {self}, i32 0"
+        )
+        return first.derive(
+            f"shufflevector {first}, {type} poison, <{length} x i32> zeroinitializer"
+        )
+
+    def followed_by(self, others: Sequence[Lanes]) -> Lanes:
+        """This scalar and then the others, as a vector."""
+        built = Lanes(self.function, "poison", self.element, 1 + len(others))
+        for lane, scalar in enumerate([self, *others]):
+            built = built.derive(f"insertelement {built}, {scalar}, i32 {lane}")
+        return built
+
+    def pick(self, position: Lanes | int) -> Lanes:
+        lane = f"i32 {position}" if isinstance(position, int) else position
+        return self.function.value(self.element, 1, f"extractelement {self}, {lane}")
+
+    def shuffle(self, lanes: Sequence[int | None], second: Lanes | None = None) -> Lanes:
+        """Two or more lanes of this vector and `second`. A lane that is None is never read."""
+        mask = ", i32 ".join(map(str, lanes)).replace("None", "poison")
+        other = second or f"{self.type} poison"
+        instruction = f"shufflevector {self}, {other}, <{len(lanes)} x i32> <i32 {mask}>"
+        return self.function.value(self.element, len(lanes), instruction)
 
     def at(self, offset: Lanes | int) -> Lanes:
         """This pointer plus a byte offset, or plus each of a vector of them."""

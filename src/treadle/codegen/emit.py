@@ -136,13 +136,13 @@ class Emitter(Function):
         return None if value is None else self.values[value]
 
 
-def _stored(value: Any, type: Type) -> Any:
+def stored(value: Any, type: Type) -> Any:
     element = element_of(type)
     return encode(value, element) if element in NARROW else value
 
 
 def _constant(emitter: Emitter, op: Op) -> Lanes:
-    return emitter.constant(*lowered(op.result.type), _stored(op["value"], op.result.type))
+    return emitter.constant(*lowered(op.result.type), stored(op["value"], op.result.type))
 
 
 def _poison(emitter: Emitter, op: Op) -> Lanes:
@@ -151,7 +151,7 @@ def _poison(emitter: Emitter, op: Op) -> Lanes:
 
 def _constants(emitter: Emitter, op: Op) -> Lanes:
     element, length = lowered(op.result.type)
-    values = [_stored(value, op.result.type) for value in op["values"]]
+    values = [stored(value, op.result.type) for value in op["values"]]
     texts = [f"{element} {literal(element, value)}" for value in values]
     if len(set(texts)) == 1:
         return emitter.constant(element, length, values[0])
@@ -169,9 +169,7 @@ def _permute(emitter: Emitter, op: Op, *inputs: Lanes) -> Lanes:
 
 
 def _pick(emitter: Emitter, op: Op, source: Lanes, position: Lanes) -> Lanes:
-    if source.length == 1:
-        return source
-    return emitter.value(source.element, 1, f"extractelement {source}, {position}")
+    return source if source.length == 1 else source.pick(position)
 
 
 def _load(emitter: Emitter, op: Op, buffer: Lanes, offset: Lanes) -> Lanes:
@@ -224,14 +222,19 @@ def _fail(emitter: Emitter, op: Op, *details: Lanes) -> None:
     emitter.start(emitter.name())
 
 
+def likelihood(branch: Op) -> bool | None:
+    """Whether the condition of an `scf.if` is usually true, if that is known."""
+    likely: bool | None = branch.get("likely")
+    for region, other_is_likely in zip(branch.regions, (False, True), strict=False):
+        if any(inner.name == "wave.fail" for inner in region.entry.ops):
+            likely = other_is_likely
+    return likely
+
+
 def _if(emitter: Emitter, op: Op, condition: Lanes) -> list[Lanes]:
     then, otherwise = ([region.entry for region in op.regions] + [Block()])[:2]
-    likely = op.get("likely")
-    for block, other_is_likely in (then, False), (otherwise, True):
-        if any(inner.name == "wave.fail" for inner in block.ops):
-            likely = other_is_likely
     return emitter.choose(
-        condition, lambda: emitter.run(then), lambda: emitter.run(otherwise), likely
+        condition, lambda: emitter.run(then), lambda: emitter.run(otherwise), likelihood(op)
     )
 
 

@@ -11,14 +11,14 @@ STACK_BUDGET = 128 * 1024
 OUT_OF_MEMORY = -1
 
 
-def _size(alloca: Op) -> int:
+def size_of(alloca: Op) -> int:
     """A size past any address space is cut to one that adds up safely and is still refused."""
     return min(int(alloca["byte_length"].op["value"]) % (1 << 64), 1 << 60)
 
 
-def _alignment(alloca: Op) -> int:
+def alignment_of(alloca: Op) -> int:
     """Anything that may hold whole vectors starts on a cache line."""
-    return max(int(alloca.get("base_alignment", 1)), 64 if _size(alloca) >= 64 else 16)
+    return max(int(alloca.get("base_alignment", 1)), 64 if size_of(alloca) >= 64 else 16)
 
 
 def allocate(function: Function, alignment: int, size: Lanes) -> Lanes:
@@ -59,8 +59,8 @@ class Frame:
         self.stack: list[Op] = []
         self.heap: list[Op] = []
         used = 0
-        for op in sorted(allocas, key=_size):
-            used += _size(op) + _alignment(op)
+        for op in sorted(allocas, key=size_of):
+            used += size_of(op) + alignment_of(op)
             (self.stack if used <= STACK_BUDGET else self.heap).append(op)
         self.fails |= bool(self.heap)
 
@@ -69,21 +69,21 @@ class Frame:
     ) -> Lanes | None:
         """Gives each `buffer.alloca` its value. Returns the block that every exit must free."""
         for op in self.stack:
-            values[op.result] = function.alloca(_size(op), _alignment(op))
+            values[op.result] = function.alloca(size_of(op), alignment_of(op))
         block = self._allocate_heap(function, status, failed, values) if self.heap else None
         for op in self.stack + self.heap:
             if op.get("zeroed"):
-                rest = f"i8 0, i64 {_size(op)}, i1 false"
+                rest = f"i8 0, i64 {size_of(op)}, i1 false"
                 function.call_void("llvm.memset", values[op.result], rest)
         return block
 
     def _allocate_heap(
         self, function: Function, status: Lanes, failed: str, values: dict[Value, Lanes]
     ) -> Lanes:
-        alignment = max(map(_alignment, self.heap))
+        alignment = max(map(alignment_of, self.heap))
         offsets = [0]
         for op in self.heap:
-            offsets.append(offsets[-1] + -(-_size(op) // alignment) * alignment)
+            offsets.append(offsets[-1] + -(-size_of(op) // alignment) * alignment)
         total = min(offsets[-1], 1 << 62)
         block = granted(
             function,

@@ -130,7 +130,7 @@ ON_STORAGE: dict[str, Handler] = {
     "ceildivui": _plain(divide_rounding, signed=False, up=True),
     "floordivsi": _plain(divide_rounding, signed=True, up=False),
     "cmpi": lambda op, a, b: a.compare(op["predicate"], b),
-    "select": _plain(Lanes.select),
+    "select": lambda op, mask, true, false: mask.select(true, false),
     "extsi": lambda op, a: a.resize(_result(op).bits),
     "extui": lambda op, a: a.resize(_result(op).bits, False),
     "trunci": lambda op, a: a.resize(_result(op).bits),

@@ -4,47 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from treadle.codegen.builder import Lanes, type_text
+from treadle.codegen.builder import Lanes
 
 Source = tuple[Lanes, int]  # A value and one of its lanes.
 
 
 def splat(scalar: Lanes, length: int) -> Lanes:
-    function = scalar.function
     if scalar.known is not None:
-        return function.constant(scalar.element, length, scalar.known)
-    if length == 1:
-        return scalar
-    type = type_text(scalar.element, length)
-    first = function.value(scalar.element, length, f"insertelement {type} poison, {scalar}, i32 0")
-    return first.derive(f"shufflevector {first}, {type} poison, <{length} x i32> zeroinitializer")
+        return scalar.function.constant(scalar.element, length, scalar.known)
+    return scalar if length == 1 else scalar.splat(length)
 
 
 def from_scalars(scalars: Sequence[Lanes]) -> Lanes:
-    first = scalars[0]
-    if len(scalars) == 1:
-        return first
-    built = Lanes(first.function, "poison", first.element, len(scalars))
-    for lane, scalar in enumerate(scalars):
-        built = built.derive(f"insertelement {built}, {scalar}, i32 {lane}")
-    return built
+    return scalars[0] if len(scalars) == 1 else scalars[0].followed_by(scalars[1:])
 
 
 def take(value: Lanes, lanes: Iterable[int], second: Lanes | None = None) -> Lanes:
     """Lanes of `value`, numbered on into `second`, which has the same type."""
     lanes = list(lanes)
-    function, length = value.function, len(lanes)
+    length = len(lanes)
     if length == value.length and lanes == list(range(length)):
         return value
     if value.length == 1:
         return splat(value, length)
-    if length == 1:
-        return function.value(value.element, 1, f"extractelement {value}, i32 {lanes[0]}")
-    mask = ", i32 ".join(map(str, lanes))
-    other = second or f"{value.type} poison"
-    return function.value(
-        value.element, length, f"shufflevector {value}, {other}, <{length} x i32> <i32 {mask}>"
-    )
+    return value.pick(lanes[0]) if length == 1 else value.shuffle(lanes, second)
 
 
 def window(value: Lanes, first: int, length: int) -> Lanes:
@@ -85,9 +68,7 @@ def permute(sources: Sequence[Source]) -> Lanes:
 def _pad(value: Lanes, length: int) -> Lanes:
     if value.length == length:
         return value
-    mask = ", i32 ".join([*map(str, range(value.length)), *["poison"] * (length - value.length)])
-    instruction = f"shufflevector {value}, {value.type} poison, <{length} x i32> <i32 {mask}>"
-    return value.function.value(value.element, length, instruction)
+    return value.shuffle([*range(value.length), *[None] * (length - value.length)])
 
 
 def piecewise(apply: Callable[..., Lanes], arguments: Sequence[Lanes], piece: int) -> Lanes:

@@ -59,10 +59,10 @@ def _by_long_product(size: Lanes) -> Lanes:
     significand = size.bits() & (1 << 52) - 1 | 1 << 52
     skipped = (8 * len(TWO_OVER_PI) - 190 + 1075) - size.bits().lshr(52)
     window = table.at(skipped.lshr(3)).load("i256").lshr((skipped & 7).resize(256, False))
-    product = window.resize(192) * significand.resize(192, False)
-    count = (product + (1 << 189)).lshr(190).resize(64)
+    product = window * significand.resize(256, False) << 64
+    count = (product + (1 << 253)).lshr(254).resize(64)
     # The fraction, between -1/2 and 1/2, in three digits of 52 bits.
-    digits = [(product << 2 >> 192 - 52 * place).resize(64) for place in (1, 2, 3)]
+    digits = [(product << 2 >> 256 - 52 * place).resize(64) for place in (1, 2, 3)]
     first, second, third = (
         (digit if place == 1 else digit & (1 << 52) - 1).cast("sitofp", "double")
         * 2.0 ** (-52 * place)

@@ -9,7 +9,6 @@ from functools import partial
 from treadle.codegen.cache import cached
 from treadle.codegen.jit import Library
 from treadle.codegen.target import Target
-from treadle.cpu.runtime.layout import MAIN
 from treadle.cpu.runtime.loader import raise_failure
 from treadle.intent.cpu.entry import Variant
 from treadle.intent.interface.stages import Stages, Translation
@@ -19,14 +18,19 @@ class Code:
     """`main` is the address of the entry, and `fail` raises the error for its status words."""
 
     def __init__(
-        self, kernel: Translation, variant: Variant, target: Target, config: Mapping[str, int]
+        self,
+        kernel: Translation,
+        variant: Variant,
+        target: Target,
+        config: Mapping[str, int],
+        kind: type[Stages] = Stages,
     ) -> None:
         def build() -> bytes:
-            stages = Stages(kernel, target, variant, config)
+            stages = kind(kernel, target, variant, config)
             return marshal.dumps(([tuple(site) for site in stages.entry.sites], stages.object))
 
-        key = repr(("python", kernel.text, kernel.origins, variant, sorted(config.items())))
+        key = repr((kind.compiler(), kernel.text, kernel.origins, variant, sorted(config.items())))
         sites, code = marshal.loads(cached(key, target, build))
-        self._library = Library(code, [MAIN])
-        self.main = self._library[MAIN]
+        self._library = Library(code, [kind.symbol])
+        self.main = self._library[kind.symbol]
         self.fail = partial(raise_failure, kernel.name, sites, kernel.spans)

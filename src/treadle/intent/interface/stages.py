@@ -85,6 +85,12 @@ class Stages(Generated):
         "asm": "assembly",
         "object": "object",
     }
+    symbol = MAIN  # The object's entry.
+
+    @staticmethod
+    def compiler() -> str:
+        """What tells these objects from other providers' in the cache."""
+        return "python"
 
     def __init__(
         self,
@@ -120,19 +126,19 @@ class Stages(Generated):
     def optimized(self) -> str:
         from treadle.codegen.jit import optimized_text
 
-        return optimized_text(self.source, self._target, [MAIN])
+        return optimized_text(self.source, self._target, [self.symbol])
 
     @lazy
     def assembly(self) -> str:
         from treadle.codegen.jit import assembly
 
-        return assembly(self.source, self._target, [MAIN])
+        return assembly(self.source, self._target, [self.symbol])
 
     @lazy
     def object(self) -> bytes:
         from treadle.codegen.jit import compile_object
 
-        return compile_object(self.source, self._target, [MAIN])
+        return compile_object(self.source, self._target, [self.symbol])
 
     def _construct(self) -> Op:
         from treadle.intent.cpu.compiler import construct

@@ -21,7 +21,7 @@ from treadle.intent.interface.binding import Bound, Signature
 from treadle.intent.interface.code import Code
 from treadle.intent.interface.compiled import Tuning
 from treadle.intent.interface.launcher import Launcher, Ranges
-from treadle.intent.interface.stages import Translation
+from treadle.intent.interface.stages import Stages, Translation
 from treadle.intent.interface.winners import Winner
 from treadle.support.errors import Error
 from treadle.support.lazy import lazy
@@ -39,11 +39,13 @@ class Tuner:
         signature: Signature,
         target: Target,
         tuning: Tuning,
+        kind: type[Stages],
     ) -> None:
         self.used = tuning.used
         self._kernel = kernel
         self._signature = signature
         self._target = target
+        self._kind = kind
         self._tune = tuning.search
         self._given = [] if tuning.path is None else winners.read(tuning.path)
         self._codes: dict[str, Code] = {}
@@ -92,7 +94,7 @@ class Tuner:
     def _code(self, variant: Variant, config: Mapping[str, int]) -> Code:
         key = repr((variant, config))
         if key not in self._codes:
-            self._codes[key] = Code(self._kernel, variant, self._target, config)
+            self._codes[key] = Code(self._kernel, variant, self._target, config, self._kind)
         return self._codes[key]
 
     def _search(self, variant: Variant, bound: Bound) -> dict[str, int]:
