@@ -6,43 +6,20 @@ import ctypes
 import os
 import signal
 import threading
-from contextlib import suppress
 
 from treadle.codegen.cache import cached
 from treadle.codegen.jit import Library, compile_object
 from treadle.codegen.target import host_target
 from treadle.cpu.runtime.layout import LINE, Pool
+from treadle.support.cores import thread_count as thread_count
 from treadle.support.errors import Error
 
-_MOST_THREADS = 1024
 _STACK_BYTES = 16 << 20
 _SYMBOLS = ("method", "dispatcher", "pool", "worker", "foreign", "open_arenas", "forget_arenas")
 _PROCEDURE = ctypes.PYFUNCTYPE(ctypes.c_int)
 
 _lock = threading.RLock()
 _library: Library | None = None
-
-
-def thread_count() -> int:
-    """How many threads a launch may use, the caller's among them."""
-    setting = os.environ.get("TREADLE_NUM_THREADS", "").strip()
-    if not setting:
-        return min(len(os.sched_getaffinity(0)), _quota(), _MOST_THREADS)
-    with suppress(ValueError):
-        if 1 <= int(setting) <= _MOST_THREADS:
-            return int(setting)
-    raise Error(
-        f"error: TREADLE_NUM_THREADS must be a whole number from 1 to {_MOST_THREADS}, "
-        f"but it is {setting!r}"
-    )
-
-
-def _quota() -> int:
-    """The container's allowance of processor time, in processors, rounded up."""
-    with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:
-        allowed, period = map(int, file.read().split())
-        return -(-allowed // period)
-    return _MOST_THREADS
 
 
 def runtime() -> Library:

@@ -44,13 +44,16 @@ class Cubin:
         ]
 
     def kernel(self, name: str) -> Kernel:
-        for kernel in self.kernels:
-            if kernel.name == name:
-                return kernel
-        raise Error(f"{self.path}: error: no kernel is named {name!r}")
+        if not (index := self.index_of(TEXT + name)):
+            raise Error(f"{self.path}: error: no kernel is named {name!r}")
+        return Kernel(self, index, name)
+
+    def index_of(self, name: str) -> int:
+        """The index of the section with this name, or 0."""
+        return self._indices.get(name, 0)
 
     def section_named(self, name: str) -> Section | None:
-        return next((section for section in self.elf.sections if section.name == name), None)
+        return self.elf.sections[self._indices[name]] if name in self._indices else None
 
     def attributes(self, section: Section | None) -> list[Attribute]:
         return list(read_attributes(self.elf.contents(section), self.path)) if section else []
@@ -102,7 +105,8 @@ class Cubin:
     def relocations(self, index: int) -> list[Relocation]:
         """Those that apply to a section."""
         found = []
-        for table in (self.elf.sections[at] for at in self.attached(index, ".rel")):
+        for where in self.attached(index, ".rel"):
+            table = self.elf.sections[where]
             has_addends = table.type != SHT_REL
             size, data = 24 if has_addends else 16, self.elf.contents(table)
             for at in range(0, len(data) - size + 1, size):
@@ -110,9 +114,12 @@ class Cubin:
                 if symbol >= len(self.symbols):
                     raise Damaged(self.path, "a relocation names a symbol that does not exist")
                 addend = unpack_from("<q", data, at + 16)[0] if has_addends else None
-                row = table.offset + at
-                found.append(Relocation(offset, type, self.symbols[symbol], addend, row))
+                found.append(Relocation(offset, type, self.symbols[symbol], addend, symbol, where))
         return found
+
+    @lazy
+    def _indices(self) -> dict[str, int]:
+        return {section.name: at for at, section in enumerate(self.elf.sections)}
 
     @lazy
     def _attached(self) -> dict[int, list[int]]:

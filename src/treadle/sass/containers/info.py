@@ -16,15 +16,23 @@ SIZED = 4
 MAX_THREADS, PARAM_CBANK, REQNTID, FRAME_SIZE, MIN_STACK_SIZE = 0x05, 0x0A, 0x10, 0x11, 0x12
 KPARAM_INFO, MAXREG_COUNT, EXIT_INSTR_OFFSETS, REGCOUNT = 0x17, 0x1B, 0x1C, 0x2F
 INDIRECT_BRANCH_TARGETS, KPARAM_INFO_V2, NUM_BARRIERS = 0x34, 0x45, 0x4C
-COMPAT_ACCELERATOR_TARGET = 0x09
+COOP_GROUP_INSTR_OFFSETS, COOP_GROUP_MASK_REGIDS, REG_RECONFIG = 0x28, 0x29, 0x54
+ATOM16_EMUL_INSTR_REG_MAP, MBARRIER_INSTR_OFFSETS = 0x2E, 0x39
+COMPAT_ACCELERATOR_TARGET, COMPAT_CAN_FASTPATH_FINALIZE = 0x09, 0x0B
+# Records that name code in a layout that we have not seen, or that nvdisasm has no name for.
+OPAQUE = {0x03, 0x0D, 0x40, 0x43, 0x56, 0x5A, 0x60, 0x63, 0x67, 0x6A, *range(0x6E, 0x100)}
 
 
 class OffsetList(NamedTuple):
-    """Rows of `width` 32-bit words, of which the one at `column` is an instruction's offset."""
+    """Rows of `width` 32-bit words, of which the one at `column` is an instruction's offset.
+
+    They follow `header` words of something else.
+    """
 
     name: str
     width: int = 1
     column: int = 0
+    header: int = 0
 
 
 OFFSET_LISTS = {
@@ -32,17 +40,20 @@ OFFSET_LISTS = {
     0x1D: OffsetList("S2RCTAID_INSTR_OFFSETS"),
     0x25: OffsetList("LD_CACHEMOD_INSTR_OFFSETS"),
     0x27: OffsetList("ATOM_SYS_INSTR_OFFSETS"),
-    0x28: OffsetList("COOP_GROUP_INSTR_OFFSETS"),
+    COOP_GROUP_INSTR_OFFSETS: OffsetList("COOP_GROUP_INSTR_OFFSETS"),
     0x2D: OffsetList("ATOMF16_EMUL_INSTR_OFFSETS"),
-    0x2E: OffsetList("ATOM16_EMUL_INSTR_REG_MAP", 2),
+    ATOM16_EMUL_INSTR_REG_MAP: OffsetList("ATOM16_EMUL_INSTR_REG_MAP", 2),
     0x31: OffsetList("INT_WARP_WIDE_INSTR_OFFSETS"),
-    0x39: OffsetList("MBARRIER_INSTR_OFFSETS", 4),
+    MBARRIER_INSTR_OFFSETS: OffsetList("MBARRIER_INSTR_OFFSETS", 4),
+    0x3A: OffsetList("COROUTINE_RESUME_ID_OFFSETS", 2, 1),
     0x44: OffsetList("UNUSED_LOAD_BYTE_OFFSET", 2),
     0x46: OffsetList("SYSCALL_OFFSETS"),
     0x47: OffsetList("SW_WAR_MEMBAR_SYS_INSTR_OFFSETS"),
     0x55: OffsetList("ANNOTATIONS", 2, 1),
     0x57: OffsetList("STACK_CANARY_TRAP_OFFSETS"),
     0x59: OffsetList("LOCAL_CTA_ASYNC_STORE_OFFSETS"),
+    0x65: OffsetList("IGNOREOOB_CP_ASYNC_BULK_INSTR_OFFSETS"),
+    0x6C: OffsetList("INSTR_OFFSETS", header=1),
 }
 
 
@@ -70,6 +81,12 @@ def read_attributes(data: bytes, path: str) -> Iterator[Attribute]:
             raise Damaged(path, f"attribute {code:#x} does not fit its section")
         yield Attribute(format, code, data[start:at], start)
         at += -at % 4
+
+
+def record(format: int, code: int, data: bytes) -> bytes:
+    """The bytes that `read_attributes` reads as this."""
+    size = len(data).to_bytes(2, "little") if format == SIZED else b""
+    return bytes([format, code]) + size + data + bytes(-(len(size) + len(data) + 2) % 4)
 
 
 def branch_rows(attribute: Attribute, path: str) -> Iterator[tuple[int, int, tuple[int, ...]]]:

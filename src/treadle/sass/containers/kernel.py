@@ -42,13 +42,14 @@ class JumpTable(NamedTuple):
 
 
 class Relocation(NamedTuple):
-    """With no `addend`, the relocated bytes hold it. `row` is where the file has this record."""
+    """With no `addend`, the relocated bytes hold it. `table` is the section of this record."""
 
     offset: int
     type: int
     symbol: Symbol
     addend: int | None
-    row: int
+    symbol_index: int
+    table: int
 
 
 class Kernel:
@@ -200,7 +201,7 @@ class Kernel:
         found: dict[str, tuple[int, ...]] = {}
         for attribute in self.attributes:
             if layout := info.OFFSET_LISTS.get(attribute.code):
-                offsets = attribute.words[layout.column :: layout.width]
+                offsets = attribute.words[layout.header + layout.column :: layout.width]
                 found[layout.name] = found.get(layout.name, ()) + offsets
         return found
 

@@ -18,6 +18,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from treadle.sass.containers.files import Module, Selection
 from treadle.sass.containers.kernel import Kernel
 from treadle.sass.containers.names import Label
+from treadle.support.cores import thread_count
 from treadle.support.errors import Error
 
 SMALLEST_SHARE, LARGEST_SHARE = 1 << 15, 1 << 20
@@ -52,7 +53,7 @@ def map_kernels(
     that the caller reads, and returns what can be pickled. Whatever it raises is raised here. So,
     at the end, is the error for a glob that matched nothing. `progress` gets its total from here.
     """
-    workers, size = _worker_count(), sum(module.entry.size for module in selection.modules)
+    workers, size = thread_count(), sum(module.entry.size for module in selection.modules)
     shares = deque(_shares(selection, size // (workers * _SHARES_PER_WORKER)))
     if progress:
         progress.total = progress.done + len(shares)
@@ -67,11 +68,6 @@ def map_kernels(
                 progress.done += 1
                 progress.title = selection.file.path
     selection.require_matches(matched)
-
-
-def _worker_count() -> int:
-    setting = os.environ.get("TREADLE_NUM_THREADS", "")
-    return int(setting) if setting.isdecimal() and int(setting) else len(os.sched_getaffinity(0))
 
 
 def _shares(selection: Selection, size: int) -> Iterator[_Share]:
