@@ -19,6 +19,11 @@ def require(condition, what):
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"missing: {what}")
 
 
+def share(cases, *quick):
+    """The cases as parameters, of which all but the `quick` ones wait for --whole-library."""
+    return [pytest.param(x, marks=[pytest.mark.whole_library] * (x not in quick)) for x in cases]
+
+
 def published_library():
     """The folder of the 56 .loom files in the hrx-solutions 0.3.0 wheel."""
     digest = "20cf02ee24c71695143bf313f9ff1339758cdf9b1825c400d322252877b7e216"
