@@ -166,7 +166,7 @@ def _function(op: Op) -> str | None:
 def _reduce(c: Construction, op: Op) -> list[Any]:
     inputs, shape, function = c.all(op.operands), c.shape(op.operands[0]), _function(op)
     monoid = Monoid(c.all(op["identities"]), c.closure(op))
-    if function in ("maximumf", "minimumf"):
+    if function in ("maximumf", "minimumf") and c.capabilities.vector_bits:
         monoid = extreme(c.b, monoid.identities[0], least=function == "minimumf")
     if function in ("ori", "andi") and inputs[0].element is I1:
         if len(op["axes"]) == 1 and linear_test(c, inputs[0]):

@@ -27,23 +27,31 @@ from treadle.loom.lowering import numbers
 from treadle.loom.lowering.state import plain
 from treadle.loom.types import I64, Shaped, element_of
 
-__all__ = ["candidates", "construct", "lower", "program_text"]
+__all__ = ["candidates", "construct", "lower", "program_for", "program_text"]
 
 _HANDLERS = {**numbers.HANDLERS, **elements.HANDLERS, **aggregates.HANDLERS, **control.HANDLERS}
 
 
 def construct(kernel: Op, variant: Variant, target: Target, config: Mapping[str, int]) -> Op:
     capabilities = cpu.Capabilities(target.vector_bits, target.registers, "sse2" in target.features)
+    return program_for(kernel, variant, capabilities, config)
+
+
+def program_for(
+    kernel: Op, variant: Variant, capabilities: cpu.Capabilities, config: Mapping[str, int]
+) -> Op:
     program = _statements(kernel, variant, capabilities, config)
     body, views = program.regions[0].entry, Views(program)
     remove_unread(body)
     fuse(body, views)
     remove_unread(body)
     vectorize(body, views)
-    add_turned_forms(body, views)
+    if capabilities.vector_bits:
+        add_turned_forms(body, views)
     Tiler(program, views, config).block(body, None)
-    add_dot_forms(body, views)
-    add_streams(program, views, config.get("large", LARGE))
+    if capabilities.vector_bits:
+        add_dot_forms(body, views)
+        add_streams(program, views, config.get("large", LARGE))
     remove_dead_code(body)
     verify(program)
     return program

@@ -24,7 +24,10 @@ from treadle.ir.table import OpKind
 
 
 class Capabilities(NamedTuple):
-    """The hardware as the program sees it. `pair_dot` is a multiply-add of 16-bit integer pairs."""
+    """The hardware as the program sees it. `pair_dot` is a multiply-add of 16-bit integer pairs.
+
+    With no `vector_bits`, a later compiler chooses the vectors, and no form is made for their sake.
+    """
 
     vector_bits: int
     registers: int

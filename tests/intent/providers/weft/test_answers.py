@@ -1,0 +1,35 @@
+"""The printed text gives `reference`'s answers on the evaluator."""
+
+import pytest
+from example_trials import middling, small, try_example, verify_strided
+from pitfalls import PITFALLS, try_pitfall
+from python_trials import Case, difference
+from weft_target import WEFT
+
+from benchmarks.problems import EXAMPLES
+
+every_example = pytest.mark.parametrize("example", EXAMPLES.values(), ids=list(EXAMPLES))
+
+
+@every_example
+def test_examples(example):
+    try_example(example, WEFT, [middling(example)])
+    verify_strided(example, WEFT, small(example))
+
+
+@pytest.mark.conformance
+@every_example
+def test_examples_at_awkward_sizes(example):
+    try_example(example, WEFT)
+
+
+@pytest.mark.parametrize("name", PITFALLS)
+def test_pitfalls(name):
+    try_pitfall(name, WEFT)
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.conformance] * (seed > 3)) for seed in range(24)]
+)
+def test_random_kernels(seed):
+    assert difference(Case(seed), WEFT) is None
