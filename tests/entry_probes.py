@@ -9,7 +9,7 @@ from waveform import HOST, Body
 
 from treadle.cpu.program import Site
 from treadle.intent.cpu.entry import Entry
-from treadle.intent.interface import code
+from treadle.intent.interface import native
 from treadle.intent.interface.compiled import Compiled
 from treadle.intent.interface.stages import Stages
 from treadle.intent.kir.ops import KERNEL, Parameter
@@ -24,7 +24,8 @@ def compiled(parameters, dimensions, functions):
     kernel = SimpleNamespace(name="probe", op=op, text=repr(attrs), origins=[], spans=[SPAN])
     stages = Stages(kernel, HOST, (None,))
     stages.entry = Entry(Module(functions), [Site("PROBE/001", "task {0} failed", 0)])
-    with mock.patch.object(code, "Stages", return_value=stages):
+    kind = mock.Mock(return_value=stages, symbol=Stages.symbol, compiler=Stages.compiler)
+    with mock.patch.object(native, "Stages", kind):
         result = Compiled(kernel, {}, "cpu")
         result.prepare(*[np.zeros((0, 4), np.int64) if p.access else 0 for p in parameters])
     return result

@@ -7,7 +7,7 @@ from call_kernels import no_python, product, step
 
 import treadle
 from treadle.intent.cpu import compiler
-from treadle.intent.interface import code, trials, tuning, winners
+from treadle.intent.interface import code, native, trials, tuning, winners
 from treadle.intent.interface.stages import Stages
 
 # As version 1 wrote it. Every later release must read this.
@@ -54,8 +54,12 @@ def test_a_candidate_that_leaves_its_output_unwritten_never_wins(configs, monkey
 
 def test_every_real_candidate_is_right_below_the_size_of_a_tile(monkeypatch):
     for config in compiler.candidates(product.translation({}).op):
-        forced = lambda *arguments, config=config: Stages(*arguments[:3], config)  # noqa: E731
-        monkeypatch.setattr(code, "Stages", forced)
+
+        class Forced(Stages):
+            def __init__(self, *arguments, config=config):
+                super().__init__(*arguments[:3], config)
+
+        monkeypatch.setattr(native, "Stages", Forced)
         monkeypatch.setattr(code, "cached", lambda key, target, make: make())
         kernel = treadle.compile(product)
         for size in 1, 8:
