@@ -117,7 +117,9 @@ _ARITH = {
     "floordivsi": np.floor_divide,
     "select": np.where,
 }  # fmt: skip
-_ARITH |= {f"{name}ui": _unsigned(_ARITH[f"{name}si"]) for name in ("div", "rem", "shr", "max", "min")}  # fmt: skip
+_ARITH |= {
+    f"{name}ui": _unsigned(_ARITH[f"{name}si"]) for name in ("div", "rem", "shr", "max", "min")
+}
 _PREDICATES = [*_TESTS.values(), *map(_unsigned, list(_TESTS.values())[2:])]
 
 
@@ -170,7 +172,9 @@ def _atomic(kind, base, offsets, mask, value, expected):
         if kind == "cas":
             cells[at] = value[lane] if old == expected[lane] else old
         else:
-            cells[at] = value[lane] if kind == "xchg" else _BINARY[kind.lstrip("fu")](old, value[lane])  # fmt: skip
+            cells[at] = (
+                value[lane] if kind == "xchg" else _BINARY[kind.lstrip("fu")](old, value[lane])
+            )
     return olds
 
 
@@ -264,7 +268,9 @@ class Program:
                 ]
             else:
                 values.append(argument)
-        pairs = zip([*values, threads, _memory_of(status)], self.host.regions[0].args.values(), strict=True)  # fmt: skip
+        pairs = zip(
+            [*values, threads, _memory_of(status)], self.host.regions[0].args.values(), strict=True
+        )
         with np.errstate(all="ignore"):
             self.main({}, *(_passed(value, type.element) for value, type in pairs))
         need(not self.scratch, "scratch is never freed")
@@ -318,9 +324,13 @@ class Program:
 
     def _launch(self, name, args):
         kernel = self.kernels[name]
-        rows = list(zip(args, kernel.regions[0].args.values(), kernel.fields["arg_alias_sets"], strict=True))  # fmt: skip
+        rows = list(
+            zip(args, kernel.regions[0].args.values(), kernel.fields["arg_alias_sets"], strict=True)
+        )
         for value, type, _ in rows:
-            fits = isinstance(value, Memory) if type.pointer else value.dtype == _DTYPES[type.element]  # fmt: skip
+            fits = (
+                isinstance(value, Memory) if type.pointer else value.dtype == _DTYPES[type.element]
+            )
             need(fits, "a call does not match its kernel")
         for (x, _, one), (y, _, other) in combinations([row for row in rows if row[1].pointer], 2):
             need(one == other or not np.may_share_memory(x.data, y.data), "two alias sets overlap")
@@ -331,7 +341,11 @@ def _passed(value, element):
     """Short floats go as their bits."""
     if isinstance(value, Memory):
         return value
-    return np.array(value).astype(_DTYPES[element]) if not isinstance(value, np.generic) else value.view(_DTYPES[element])  # fmt: skip
+    return (
+        np.array(value).astype(_DTYPES[element])
+        if not isinstance(value, np.generic)
+        else value.view(_DTYPES[element])
+    )
 
 
 def _leave():

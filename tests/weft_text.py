@@ -327,7 +327,17 @@ def _(op, x, *, kind, axis):
 
 def _combines(op):
     (body,), scalars = op.regions, [Type(x.element) for x in op.taken]
-    allowed = ("constant", "unary", "binary", "compare", "select", "cast", "bitcast", "widen", "narrow")  # fmt: skip
+    allowed = (
+        "constant",
+        "unary",
+        "binary",
+        "compare",
+        "select",
+        "cast",
+        "bitcast",
+        "widen",
+        "narrow",
+    )
     pure = all(x.name.partition(".")[2] in allowed and not x.given[0].axes for x in body.ops[:-1])
     alike = len({x.axes for x in op.taken}) == 1
     return pure and alike and _args(body) == scalars * 2 and _ends(body) == scalars

@@ -1,7 +1,7 @@
 """The host module, which counts tasks, allocates buffers and calls the kernels.
 
 The host does only integer arithmetic that cannot fail. Every other op waits in `pending`, and each
-run of those becomes a kernel. After a failure the host goes on, but no loop turns and no kernel runs.
+run of those becomes a kernel. After a failure the host goes on, but turns no loop and calls none.
 """
 
 from __future__ import annotations
@@ -36,7 +36,8 @@ _POINTER, _WORD, _TRUTH = form("!llvm.ptr"), form("i64"), form("i1")
 _PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 _ARITH = {
     "addi", "subi", "muli", "divui", "remui", "divsi", "remsi", "floordivsi", "andi", "ori", "xori",
-    "shli", "shrsi", "shrui", "minsi", "maxsi", "minui", "maxui", "extsi", "extui", "trunci", "cmpi",
+    "shli", "shrsi", "shrui", "minsi", "maxsi", "minui", "maxui", "extsi", "extui", "trunci",
+    "cmpi",
 }  # fmt: skip
 _RELAXED = "alignment = 8 : i64, ordering = 2 : i64"
 _TOO_LARGE = 1 << 62  # Bytes.
@@ -200,7 +201,7 @@ class _Host:
         w, operands = self.w, self.all(op.operands)
         bodies = [partial(self.block, region.entry) for region in op.regions]
         if op.name == "scf.if":
-            return w.branch(*operands, *bodies)
+            return w.branch(operands[0], *bodies)
         if op.name == "scf.while":
 
             def test(*args: Value) -> Values:
