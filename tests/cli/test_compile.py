@@ -71,7 +71,7 @@ def test_a_manifest_and_a_report_describe_the_object():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--target=cuda:sm_90", "cuda:sm_90 is not supported yet"),
+        ("--target=cuda:sm_70", "unknown target 'cuda:sm_70'"),
         ("--backend=vm", "vm is not supported yet"),
         ("--target=amdgpu:gfx803", "the chip 'gfx803' is not supported"),
         ("--target=cpu:z80", "unknown target 'cpu:z80'"),

@@ -129,9 +129,8 @@ def test_wrong_use(library, use, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"device": "cuda"}, "'cuda' is not supported yet"),
-        ({"device": "cuda"}, "'cuda' is not supported yet"),
-        ({"device": "gpu"}, "unknown device 'gpu'; the devices are cpu, reference, amdgpu,"),
+        ({"device": "legacy-amdgpu"}, "'legacy-amdgpu' is not supported yet"),
+        ({"device": "gpu"}, "unknown device 'gpu'; the devices are cpu, reference, cuda, amdgpu,"),
         ({"config": ["mark=1"]}, "config must map names to values"),
     ],
 )

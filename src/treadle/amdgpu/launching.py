@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -14,17 +13,20 @@ from treadle.amdgpu.chips import Chip
 from treadle.amdgpu.objects import Argument, CodeObject, KernelCode
 from treadle.amdgpu.runner import Checked, Runner, Triple
 from treadle.amdgpu.usage import uses
-from treadle.loom.arguments import Parameter, array, bind, plain_number, wrong_argument
+from treadle.gpu.operands import (
+    FLOAT_TYPES,
+    FLOATS,
+    INTEGER_TYPES,
+    byte_count,
+    can_change,
+    extents,
+    value_bytes,
+)
+from treadle.loom.arguments import Parameter, array, bind
 from treadle.support.elf import aligned
 from treadle.support.errors import Error
 
-_FLOATS = {2: "<e", 4: "<f", 8: "<d"}
-_FLOAT_TYPES = {"half", "float", "double", "f16", "f32", "f64"}
 _FLOAT_POINTERS = {"half*": "float16", "float*": "float32", "double*": "float64"}
-_INTEGER_TYPES = {
-    *(sign + name for sign in ("", "u") for name in ("char", "short", "int", "long")),
-    *(f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64)),
-}
 _DLPACK_ROCM = 10
 
 
@@ -43,16 +45,16 @@ def launch(
     if len(values) != len(slots):
         wanted = f"{len(slots)} argument{'s' * (len(slots) != 1)} ({signature(kernel)})"
         raise Error(f"error: {kernel.name} takes {wanted}, but got {len(values)}")
-    grid, block = _extents("grid", grid, 0), _extents("block", block, 1)
+    grid, block = extents("grid", grid, 0), extents("block", block, 1)
     _check_shape(kernel, grid, block)
     fixed = kernel.descriptor["group_segment_fixed_size"]
-    lds = fixed + _count("shared", shared)
+    lds = fixed + byte_count("shared", shared)
     checked: list[Checked] = []
     arrays: dict[int, Parameter] = {}
     for at, (slot, value) in enumerate(zip(slots, values, strict=True)):
         if slot.kind == "dynamic_shared_pointer":
             start = aligned(lds, slot.fields.get(".pointee_align", 1))
-            lds = start + _count(f"argument '{slot.name}', the size of a local array,", value)
+            lds = start + byte_count(f"argument '{slot.name}', the size of a local array,", value)
             checked.append(_value_bytes(slot, start))
         elif slot.kind == "by_value":
             checked.append(_value_bytes(slot, value))
@@ -83,23 +85,6 @@ def signature(kernel: KernelCode) -> str:
     )
 
 
-def _count(what: str, value: Any) -> int:
-    number = plain_number(value)
-    if type(number) is not int or not 0 <= number < 2**32:
-        raise Error(f"error: {what} must be a number of bytes, but got {value!r}")
-    return number
-
-
-def _extents(what: str, value: Any, least: int) -> Triple:
-    given = value if isinstance(value, tuple | list) or np.ndim(value) == 1 else [value]
-    numbers = [plain_number(extent) for extent in given]
-    if not 1 <= len(numbers) <= 3 or any(type(n) is not int or n < least for n in numbers):
-        wanted = f"one to three whole numbers, each {least} or more"
-        raise Error(f"error: {what} must be {wanted}, but got {value!r}")
-    x, y, z, *_ = *numbers, 1, 1
-    return x, y, z
-
-
 def _check_shape(kernel: KernelCode, grid: Triple, block: Triple) -> None:
     required = tuple(kernel.metadata.get(".reqd_workgroup_size", ()))
     if any(required) and block != required:
@@ -114,12 +99,7 @@ def _check_shape(kernel: KernelCode, grid: Triple, block: Triple) -> None:
 
 
 def _may_change(slot: Argument, value: Any) -> bool:
-    """Machine code does not say what it writes, so whatever can be written counts."""
-    given = array(slot.name, value)
-    is_broadcast = given.size and 0 in given.squeeze().strides
-    if slot.fields.get(".actual_access") == "write_only":
-        return True
-    return given.flags.writeable and not is_broadcast
+    return can_change(slot.name, value) or slot.fields.get(".actual_access") == "write_only"
 
 
 def _check_elements(slot: Argument, value: Any) -> None:
@@ -146,12 +126,12 @@ def _device_address(slot: Argument, value: Any) -> bytes:
 
 def _check_kind(chip: Chip, kernel: KernelCode, slot: Argument, value: Any) -> None:
     """Refuses `2` where the code wants `2.0`, and the reverse. A typed value is taken as meant."""
-    if type(value) not in (int, float) or not value or value % 1 or slot.size not in _FLOATS:
+    if type(value) not in (int, float) or not value or value % 1 or slot.size not in FLOATS:
         return
-    if _stated_type(slot) in _FLOAT_TYPES | _INTEGER_TYPES:
+    if _stated_type(slot) in FLOAT_TYPES | INTEGER_TYPES:
         return
     is_integer = type(value) is int
-    if is_integer and abs(value) >> np.finfo(_FLOATS[slot.size]).nmant:
+    if is_integer and abs(value) >> np.finfo(FLOATS[slot.size]).nmant:
         return  # These may well be a float's bits.
     given, other = ("integer", "float") if is_integer else ("float", "integer")
     found = uses(chip, kernel, slot.offset)
@@ -170,20 +150,4 @@ def _stated_type(slot: Argument) -> str | None:
 
 
 def _value_bytes(slot: Argument, value: Any) -> bytes:
-    """The metadata gives a size but seldom a type. Without one, the value's own kind decides."""
-    size, number = slot.size, plain_number(value)
-    stated = _stated_type(slot)
-    is_integer = isinstance(number, int) and stated not in _FLOAT_TYPES
-    if isinstance(value, bytes | bytearray | np.generic | np.ndarray):
-        data = value if isinstance(value, bytes | bytearray) else value.tobytes()
-        is_typed = stated in _FLOAT_TYPES | _INTEGER_TYPES and isinstance(number, int | float)
-        if len(data) == size and not is_typed and not np.asarray(value).dtype.hasobject:
-            return bytes(data)
-    if is_integer and -(256**size) // 2 <= number < 256**size:
-        return int(number % 256**size).to_bytes(size, "little")
-    is_float = isinstance(number, int | float) and not is_integer and stated not in _INTEGER_TYPES
-    if is_float and size in _FLOATS:
-        with suppress(OverflowError, struct.error):
-            return struct.pack(_FLOATS[size], number)
-    wanted = f"a value that fits {size} byte{'s' * (size != 1)}"
-    raise wrong_argument(slot.name, f"{wanted} ({stated})" if stated else wanted, value)
+    return value_bytes(slot.name, slot.size, value, _stated_type(slot))

@@ -23,11 +23,19 @@ def is_amd(target: str) -> bool:
     return target.startswith(("amdgpu", "gfx"))
 
 
+def is_cuda(target: str) -> bool:
+    return target.startswith(("cuda", "sm_"))
+
+
 def build_for(kernels: Sequence[Kernel], target: str) -> Artifact:
     if is_amd(target):
         from treadle.checks.code_objects import AmdBuild
 
         return AmdBuild(kernels, target)
+    if is_cuda(target):
+        from treadle.checks.cubins import CudaBuild
+
+        return CudaBuild(kernels, target)
     from treadle.checks.artifacts import Build
 
     return Build(kernels, target)

@@ -12,6 +12,7 @@ from treadle.checks import tensors
 from treadle.checks.plan import LAUNCHES, Case
 from treadle.checks.reports import Report
 from treadle.checks.runner import Launch, Runner
+from treadle.devices.names import Remote
 from treadle.loom.reference import launch_config
 from treadle.support.errors import Error
 from treadle.support.timing import Policy, Timing, distribution, measure, spread_ppm, time_once
@@ -67,11 +68,23 @@ def time_sample(runner: Runner, case: Case, ordinal: int, method: Method) -> Rep
         {"case_sample_index": ordinal, "sequence_step_index": at, **_launch(runner, launch)}
         for at, launch in enumerate(launches)
     ]
-    return {**time_ring(ring, len(launches), data_cache, method), "launches": described}
+    device = runner.library.device
+    if not isinstance(device, Remote):
+        return {**time_ring(ring, len(launches), data_cache, method), "launches": described}
+    with device.resident(ring) as (ring, clock):
+        report = time_ring(ring, len(launches), data_cache, method, clock)
+    report["measurement"]["timing_interpretation"].update(
+        score_time_domain="device_events", score_meaning="device_normalized_logical_operation_time"
+    )
+    return {**report, "launches": described}
 
 
 def time_ring(
-    ring: list[tuple[Any, ...]], launches: int, data_cache: Report, method: Method
+    ring: list[tuple[Any, ...]],
+    launches: int,
+    data_cache: Report,
+    method: Method,
+    clock: Callable[[Callable[[], object]], int] = time_once,
 ) -> Report:
     """Times calls, each a function and its arguments, of which `launches` make one operation."""
     calls = cycle(ring)
@@ -79,7 +92,7 @@ def time_ring(
     def batch(size: int) -> int:
         # These iterators are all C, so no bytecode runs between two dispatches.
         dispatches = starmap(call, islice(calls, size * launches))
-        return time_once(lambda: deque(dispatches, maxlen=0))
+        return clock(lambda: deque(dispatches, maxlen=0))
 
     size = method.batch_size or _batch_size(batch)
     timing = measure(lambda: batch(size), method.policy)

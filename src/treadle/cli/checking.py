@@ -8,7 +8,7 @@ import shlex
 from textwrap import indent
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
-from treadle.checks.builds import is_amd
+from treadle.checks.builds import is_amd, is_cuda
 from treadle.checks.plan import MAX_SAMPLES, Plan
 from treadle.checks.selection import Selection
 from treadle.cli.options import add_config, at_least, refuse_unsupported, symbol
@@ -37,10 +37,10 @@ def add_checking(parser: argparse.ArgumentParser, upstream: bool) -> None:
     add(
         "--device",
         default="cpu",
-        help="cpu (the default), reference, or amdgpu[:hardware|:emulator]",
+        help="cpu (the default), reference, cuda, or amdgpu[:hardware|:emulator]",
     )
     level = "; for a Python kernel, a level such as cpu:x86-64-v3" * (not upstream)
-    add("--target", default="", help=f"the chip for an amdgpu device, as in amdgpu:gfx1100{level}")
+    add("--target", default="", help=f"the chip for a GPU device, as in amdgpu:gfx1100{level}")
     add("--case", action="append", default=[], type=symbol, metavar="NAME", help="only this case")
     add("--allow-empty", action="store_true", help="succeed if the input has nothing to run")
     add("--sample", type=at_least(-1), default=-1, metavar="N", help="only this sample, from 0")
@@ -73,8 +73,8 @@ class Session:
     def __init__(self, args: argparse.Namespace) -> None:
         spare_the_cores()
         refuse_unsupported(args)
-        amd = args.device.startswith("amdgpu")
-        if args.target and not (is_amd(args.target) if amd else args.target == "cpu"):
+        suits = {"amdgpu": is_amd, "cuda": is_cuda}.get(args.device.partition(":")[0], "cpu".__eq__)
+        if args.target and not suits(args.target):
             raise Error(
                 f"error: --target={args.target} is not supported on the {args.device} device"
             )
@@ -104,7 +104,7 @@ class Session:
             *(["iree-test-loom"] if args.upstream else ["treadle", "test"]),
             f"./{file.path}" if file.path.startswith("-") and file.path != "-" else file.path,
             f"--device={args.device}",
-            *([f"--target={args.target}"] if is_amd(args.target) else []),
+            *([f"--target={args.target}"] if args.target not in ("", "cpu") else []),
             *(f"--library={path}" for path in args.library),
             *(f"--config-file={path}" for path in args.config_file),
             *(f"--config={assignment}" for assignment in args.config),

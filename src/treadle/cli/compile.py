@@ -6,7 +6,7 @@ import argparse
 import os
 import sys
 
-from treadle.checks.builds import build_for, is_amd
+from treadle.checks.builds import build_for, is_amd, is_cuda
 from treadle.checks.reports import encode
 from treadle.cli.options import (
     add_config,
@@ -23,25 +23,26 @@ from treadle.loom.link.running import kernels_of, read_linked
 from treadle.loom.schedule import launched_kernels
 from treadle.support.errors import Error
 
-_STAGES = ("loom", "wave", "llvm", "asm", "object")
+_STAGES = ("loom", "wave", "llvm", "asm", "ptx", "object")
 _CPU_FORMATS, _AMD_FORMATS = ("cpu", "cpu-elf"), ("amdgpu-hal", "amdgpu-hsaco")
 _FORMATS = {"llvmir-text": "llvm", **dict.fromkeys(_CPU_FORMATS + _AMD_FORMATS, "object")}
-_LATER_TARGETS = ("cuda", "sm_", "spirv", "triton", "cutile", "mojo", "weft")
+_LATER_TARGETS = ("spirv", "triton", "cutile", "mojo", "weft")
 
 
 def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
-    parser.description = "Compile kernels to an object or an HSACO, or show a stage on the way."
+    parser.description = "Compile kernels to an object, an HSACO or a cubin, or show a stage."
     add = parser.add_argument
     inputs = "Loom text or bytecode; - is stdin" + "; or FILE.py:KERNEL" * (not upstream)
     add("file", nargs="?", default="-", metavar="FILE", help=inputs)
     add("--root", action="append", default=[], type=symbol, metavar="NAME", help="only this kernel")
     add_config(parser)
-    targets = "cpu (this machine), cpu:x86-64-v2, -v3, -v4, cpu:aarch64, or such as amdgpu:gfx1201"
+    targets = "cpu (this machine), cpu:x86-64-v2, -v3, -v4, cpu:aarch64, "
+    targets += "or such as amdgpu:gfx1201 or cuda:sm_90"
     add("--target", default="cpu", help=targets)
     stages = _STAGES if upstream else ("kir", "program", "source", *_STAGES)
     add("--stage", choices=stages, help="where to stop (default object)")
     add("--format", "--backend", default="", help=f"upstream's way: {', '.join(_FORMATS)}")
-    default = "stdout" if upstream else "stdout for text, NAME.o or NAME.hsaco for an object"
+    default = "stdout" if upstream else "stdout for text, else NAME.o, NAME.hsaco or NAME.cubin"
     add("--output", "-o", metavar="FILE", help=f"- is stdout (default {default})")
     add("--emit-target-artifact", metavar="FILE", help="also write the object here")
     add("--compile-report", choices=("none", "summary", "details"), help="report on each kernel")
@@ -70,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
     stage = _stage(args)
     output = args.output or "-"
     if not args.output and stage == "object" and not args.upstream and args.file != "-":
-        suffix = ".hsaco" if is_amd(args.target) else ".o"
+        suffix = ".hsaco" if is_amd(args.target) else ".cubin" if is_cuda(args.target) else ".o"
         output = os.path.splitext(os.path.basename(args.file))[0] + suffix
     if stage == "object" and output == "-" and sys.stdout.isatty():
         raise UsageError("an object is not text, so give --output")
@@ -78,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
     manifest = args.artifact_manifest or ("summary" if args.emit_artifact_manifest else "none")
     if manifest != "none" and output == "-" and not args.emit_artifact_manifest:
         raise UsageError("--artifact-manifest needs --output or --emit-artifact-manifest")
-    if is_amd(args.target):
+    if is_amd(args.target) or is_cuda(args.target):
         from treadle.gpu.worker import worker
 
         worker().start()  # LLVM loads while the file is read.
@@ -91,6 +92,7 @@ def run(args: argparse.Namespace) -> int:
     from treadle.loom.specialize import specialize
 
     chip = chip_named(args.target).name if is_amd(args.target) else None
+    chip = args.target.removeprefix("cuda:") if is_cuda(args.target) else chip
     kernels = [
         specialize(module, name, config, chip)
         for name in _roots(module, roots if args.library else args.root)
@@ -121,14 +123,19 @@ def _stage(args: argparse.Namespace) -> str:
         known = ", ".join(_FORMATS)
         raise Error(f"error: the backend {args.format} is not supported yet; there are {known}")
     if args.target.startswith(_LATER_TARGETS):
-        raise Error(f"error: the target {args.target} is not supported yet; CPUs and amdgpu are")
-    if args.format in (_CPU_FORMATS if is_amd(args.target) else _AMD_FORMATS):
-        wanted = "cpu" if is_amd(args.target) else "amdgpu:gfx1201"
+        raise Error(
+            f"error: the target {args.target} is not supported yet; CPUs, amdgpu and cuda are"
+        )
+    own = () if is_cuda(args.target) else _AMD_FORMATS if is_amd(args.target) else _CPU_FORMATS
+    if _FORMATS.get(args.format) == "object" and args.format not in own:
+        wanted = "cpu" if args.format in _CPU_FORMATS else "amdgpu:gfx1201"
         raise UsageError(f"--format={args.format} needs a --target such as {wanted}")
     named = _FORMATS.get(args.format)
     if named and args.stage and named != args.stage:
         raise UsageError(f"--format={args.format} means --stage={named}, not {args.stage}")
-    return named or args.stage or "object"
+    if args.stage == "ptx" and not is_cuda(args.target):
+        raise UsageError("--stage=ptx needs a --target such as cuda:sm_90")
+    return named or {"ptx": "asm"}.get(args.stage, args.stage) or "object"
 
 
 def _roots(module: Module, names: list[str]) -> list[str]:

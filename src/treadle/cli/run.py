@@ -12,18 +12,24 @@ from treadle.support.errors import Error
 
 
 def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
-    parser.description = "Launch a kernel of a code object or a .s file, on a card or the emulator."
+    parser.description = "Launch a kernel of machine code, on a card or the AMD emulator."
     parser._negative_number_matcher = re.compile(r"-(\.?\d|inf)")  # So that -1e-3 is no flag.
     add = parser.add_argument
-    add("file", metavar="FILE", help="a code object, offload bundle, host library or .s file")
+    add("file", metavar="FILE", help="a code object, cubin, bundle, fatbin, library or .s file")
     add("kernel", metavar="KERNEL")
     add(
         "arguments", nargs="*", metavar="ARG", help="2.5, in:A.npy, inout:A.npy, out:A.npy:f32:1024"
     )
     add("--grid", type=_extents, default=(1,), metavar="X[,Y[,Z]]", help="workgroups (1)")
     add("--block", type=_extents, metavar="X[,Y[,Z]]", help="work-items in each")
-    add("--shared", type=at_least(0), default=0, metavar="BYTES", help="dynamic LDS for each")
-    add("--device", default="amdgpu", help="amdgpu (the default), amdgpu:hardware or :emulator")
+    add(
+        "--shared",
+        type=at_least(0),
+        default=0,
+        metavar="BYTES",
+        help="dynamic LDS or shared memory",
+    )
+    add("--device", help="cuda, or amdgpu[:hardware|:emulator] (default: as the file needs)")
     add("--target", metavar="CHIP", help="the chip, for a bundle or a .s file that names none")
     add(
         "--trace",
@@ -40,19 +46,17 @@ def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
 def run(args: argparse.Namespace) -> int:
     from treadle.cli.operands import parse_operands
     from treadle.devices.machine_code import load_machine_code
-    from treadle.devices.names import EMULATOR, HARDWARE
+    from treadle.devices.names import CUDA, EMULATOR, HARDWARE
 
     given = {"trace": args.trace, "lane": args.lane, "max_steps": args.max_steps}
     options = {name: value for name, value in given.items() if value is not None}
-    if options and args.device == HARDWARE:
+    if options and args.device in (HARDWARE, CUDA):
         raise UsageError(f"--trace, --lane and --max-steps need --device={EMULATOR}")
-    device = EMULATOR if options and args.device == "amdgpu" else args.device
+    device = EMULATOR if options and args.device in (None, "amdgpu") else args.device
     kernel = load_machine_code(args.file, device, args.target, **options)[args.kernel]
-    block = args.block or kernel.code.metadata.get(".reqd_workgroup_size")
+    block = args.block or kernel.required_block
     if not block:
-        raise UsageError(
-            f"give --block; {args.kernel} allows up to {kernel.code.max_workgroup_size}"
-        )
+        raise UsageError(f"give --block; {args.kernel} allows up to {kernel.most_items}")
     if args.trace or args.lane is not None:
         _check_trace(args, block, kernel.code.wave_size)
     operands = parse_operands(args.arguments, args.file)

@@ -4,14 +4,33 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from treadle.codegen.builder import Lanes
+from treadle.codegen.shuffles import piecewise
 
 _LOOSE = "afn arcp contract"
+_IN_BASE_TWO = {"exp": math.e, "exp2": 2, "log": math.e, "log2": 2, "log10": 10}
 
 
 def _estimate(name: str) -> Callable[[Lanes], Lanes]:
-    return lambda x: x.derive(f"call {_LOOSE} {x.type} @llvm.{name}({x})")
+    def estimate(x: Lanes) -> Lanes:
+        if x.function.traits.nvptx and name in _IN_BASE_TWO:
+            return piecewise(partial(_in_base_two, name), [x], 1)
+        return x.derive(f"call {_LOOSE} {x.type} @llvm.{name}({x})")
+
+    return estimate
+
+
+def _in_base_two(name: str, x: Lanes) -> Lanes:
+    """LLVM's NVPTX back end has no other exponential or logarithm."""
+    bits = math.log2(_IN_BASE_TWO[name])
+    result: Lanes
+    if name.startswith("exp"):
+        result = (x * bits).intrinsic("nvvm.ex2.approx.f32")
+    else:
+        result = x.intrinsic("nvvm.lg2.approx.f") * (1 / bits)
+    return result
 
 
 def _quotient(a: Lanes, b: Lanes) -> Lanes:

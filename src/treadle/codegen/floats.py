@@ -74,6 +74,8 @@ def narrow(value: Lanes, type: Scalar) -> Lanes:
         value = _round_to_odd(value)
     if type is F16 and value.function.traits.half_conversions:
         return _fence(value).cast("fptrunc", "half").bits()
+    if type is BF16 and value.function.traits.bfloat_conversion:
+        return value.cast("fptrunc", "bfloat").cast("bitcast", "i16")
     fraction, bias, limit, nan = NARROW[type]
     dropped = 23 - fraction
 

@@ -19,9 +19,12 @@ class Traits(NamedTuple):
     masked_widths: tuple[int, ...] = ()  # Element widths that loads and stores can mask.
     slow_masked_stores: bool = False
     gathered_widths: tuple[int, ...] = ()  # Element widths with fast gathers and scatters.
+    riscv: bool = False  # A vector access must be aligned to its elements.
     avx2: bool = False
     avx512: bool = False
     gpu: bool = False  # A lane is a thread: vectors are rows of registers, and calls are dear.
+    nvptx: bool = False
+    bfloat_conversion: bool = False  # NVIDIA's from f32, which keeps denormals.
     constant_space: int = 0  # The address space of read-only data.
 
 
@@ -34,6 +37,25 @@ def traits_of(target: Target) -> Traits:
             half_conversions=True,
             saturating_conversions=True,
             ieee_minimum=True,
+        )
+    if target.architecture == "nvptx64":
+        ampere = target.cpu != "sm_75"
+        return Traits(
+            target.vector_bits,
+            half_conversions=True,
+            ieee_minimum=ampere,
+            gpu=True,
+            nvptx=True,
+            bfloat_conversion=ampere,
+            constant_space=1,
+        )
+    if target.architecture == "riscv64":
+        return Traits(
+            target.vector_bits,
+            saturating_conversions=True,
+            masked_widths=(8, 16, 32, 64),
+            gathered_widths=(8, 16, 32, 64),
+            riscv=True,
         )
     if target.architecture == "amdgcn":
         return Traits(

@@ -12,8 +12,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from treadle.cuda.driver.library import INSTALL
 from treadle.support.errors import Error
+from treadle.support.extras import missing_extra
 
 
 @cache
@@ -27,7 +27,7 @@ def find_ptxas() -> str:
         folder = Path(triton.origin).parent / "backends/nvidia/bin"
         found = shutil.which("ptxas-blackwell", path=folder) or shutil.which("ptxas", path=folder)
     if not found:
-        raise Error(f"error: a cubin needs NVIDIA's ptxas: {INSTALL}")
+        raise missing_extra("cuda", "ptxas, which makes cubins,")
     return str(found)
 
 

@@ -9,6 +9,7 @@ from types import MethodType
 from typing import Any
 
 from treadle.amdgpu.formats import holds_code
+from treadle.cuda.formats import holds_cubin
 from treadle.devices.library import Library
 from treadle.devices.names import UnknownName, device_named
 from treadle.ir.core import Op
@@ -22,12 +23,12 @@ def load(
     config: Mapping[str, object] | None = None,
     libraries: Iterable[str | os.PathLike[str]] | str | os.PathLike[str] = (),
 ) -> dict[str, Any]:
-    """The kernels of a Loom file, each compiled when it is first used, or of AMD machine code.
+    """The kernels of a Loom file, each compiled when it is first used, or of machine code.
 
     `load("saxpy.loom")["saxpy_f32"][n](n, 4.0, x, y)` launches a kernel with the workload `n`, and
     `load("add.s")["add"].launch(a, b, c, n, grid=4, block=256)` one with a shape of your choice.
-    The device is `cpu` for Loom and `amdgpu` for machine code, unless one is named. `libraries` are
-    Loom files, or folders of them, that define what the file declares.
+    The device is `cpu` for Loom and `amdgpu` or `cuda` for machine code, unless one is named.
+    `libraries` are Loom files, or folders of them, that define what the file declares.
     """
     if not isinstance(path, str | os.PathLike):
         raise Error(f"error: load takes the path of a file, but got a {type(path).__name__}")
@@ -39,13 +40,13 @@ def load(
     given = list(libraries)
     if not all(isinstance(each, str | os.PathLike) for each in given):
         raise Error("error: libraries must be paths of Loom files or of folders")
-    if holds_code(os.fspath(path)):
+    if holds_code(os.fspath(path)) or holds_cubin(os.fspath(path)):
         from treadle.devices.machine_code import load_machine_code
 
         if config or given:
             what = "config is" if config else "libraries are"
             raise Error(f"{path}: error: {what} for Loom files, and this is machine code")
-        return load_machine_code(os.fspath(path), "amdgpu" if device is None else device)
+        return load_machine_code(os.fspath(path), device)
     chosen = device_named("cpu" if device is None else device)
     paths = [os.fspath(each) for each in given]
     module, own = read_linked(os.fspath(path), paths, config, code_of)

@@ -8,17 +8,26 @@ from treadle.amdgpu.files import CodeFile, no_such_kernel, open_code
 from treadle.amdgpu.launching import launch, signature
 from treadle.amdgpu.objects import CodeObject, KernelCode
 from treadle.amdgpu.runner import Runner
+from treadle.cuda.formats import holds_cubin
 from treadle.devices.amdgpu import Amdgpu
-from treadle.devices.names import UnknownName, device_named
+from treadle.devices.launchable import Launchable
+from treadle.devices.names import CUDA, UnknownName, device_named
 from treadle.support.errors import Error
 from treadle.support.lazy import lazy
 
 
 def load_machine_code(
-    path: str, device: str, target: str | None = None, **options: Any
-) -> MachineKernels:
-    """`options` are for the emulator."""
-    chosen = device_named(device, target)
+    path: str, device: str | None, target: str | None = None, **options: Any
+) -> dict[str, Any]:
+    """With no `device`, the file's own kind decides. `options` are for the emulator."""
+    if holds_cubin(path) or device == CUDA:
+        if device not in (None, CUDA):
+            raise Error(f"{path}: error: NVIDIA machine code runs on cuda, not on {device}")
+        from treadle.devices.cubins import CubinKernels
+        from treadle.devices.cuda import Cuda
+
+        return CubinKernels(path, Cuda(), target)
+    chosen = device_named("amdgpu" if device is None else device, target)
     if not isinstance(chosen, Amdgpu):
         raise Error(f"{path}: error: AMD machine code runs on amdgpu, not on {chosen.name}")
     return MachineKernels(path, chosen, options)
@@ -42,39 +51,15 @@ class MachineKernels(dict[str, "MachineKernel"]):
         raise UnknownName(no_such_kernel(self.file.path, name, self))
 
 
-class MachineKernel:
+class MachineKernel(Launchable):
     def __init__(self, home: MachineKernels, code_object: CodeObject, code: KernelCode) -> None:
         self._home = home
         self.code_object = code_object
         self.code = code
+        self.name, self.signature, self.device = code.name, signature(code), home.device.name
+        self.required_block = code.metadata.get(".reqd_workgroup_size")
+        self.most_items = code.max_workgroup_size
 
-    def launch(
-        self, *arguments: Any, grid: Any = None, block: Any = None, shared: int = 0, **named: Any
-    ) -> None:
-        """Run `grid` workgroups of `block` work-items, each with `shared` more bytes of LDS."""
-        if named:
-            raise Error(
-                f"error: {self.code.name} takes its arguments by position, then grid=, block= and "
-                f"shared=, but got {min(named)}="
-            )
-        if block is None:
-            block = self.code.metadata.get(".reqd_workgroup_size")
-        if grid is None or block is None:
-            raise self._usage()
+    def run(self, arguments: tuple[Any, ...], grid: Any, block: Any, shared: int) -> None:
         home, is_card = self._home, self._home.device.card is not None
         launch(home.runner, self.code_object, self.code, arguments, grid, block, shared, is_card)
-
-    def __call__(self, *arguments: Any, **named: Any) -> None:
-        raise self._usage()
-
-    def __getitem__(self, workload: Any) -> None:
-        raise self._usage()
-
-    def __repr__(self) -> str:
-        return f"<{self.code.name}({signature(self.code)}) on {self._home.device.name}>"
-
-    def _usage(self) -> Error:
-        return Error(
-            f"error: {self.code.name} is machine code, which does not know its launch shape; "
-            "call .launch(..., grid=(4, 1, 1), block=(256, 1, 1))"
-        )

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, runtime_checkable
 
 from treadle.ir.core import Module
 from treadle.loom.kernel import Kernel
 from treadle.support.errors import Error
 
-HARDWARE, EMULATOR = "amdgpu:hardware", "amdgpu:emulator"
+CUDA, HARDWARE, EMULATOR = "cuda", "amdgpu:hardware", "amdgpu:emulator"
 AMD_DEVICES = ("amdgpu", HARDWARE, EMULATOR)
 
 
@@ -30,6 +31,24 @@ class Device(Protocol):
 
     def compile(self, kernel: Kernel) -> Callable[..., None]:
         """A function of the workload and then the arguments, which it checks itself."""
+
+
+@runtime_checkable
+class Remote(Protocol):
+    """A device with memory of its own, where arrays can stay from one launch to the next."""
+
+    def run_placed(
+        self,
+        name: str,
+        parameters: Sequence[Any],
+        values: Sequence[Any],
+        scratch: tuple[int, int],
+        work: Callable[[list[Any], Any], None],
+    ) -> None:
+        """Calls `work` with the arrays' bytes there, and with more of this size and alignment."""
+
+    def resident(self, calls: Sequence[tuple[Any, ...]]) -> AbstractContextManager[tuple[Any, Any]]:
+        """The calls, each a function and its arguments, on copies there; and what times them."""
 
 
 class Cpu:
@@ -86,16 +105,20 @@ _DEVICES: dict[str, Device] = {device.name: device for device in (Cpu(), Referen
 
 
 def device_named(name: str, target: str | None = None) -> Device:
-    """`target`, such as `amdgpu:gfx1100`, is the chip that an AMD device runs code for."""
+    """`target`, such as `amdgpu:gfx1100`, is the chip that a GPU device runs code for."""
     if name in AMD_DEVICES:
         from treadle.amdgpu.chips import chip_named
         from treadle.devices.amdgpu import Amdgpu
 
         return Amdgpu(name, chip_named(target) if target else None)
+    if name == CUDA:
+        from treadle.devices.cuda import Cuda
+
+        return Cuda(target)
     if isinstance(name, str) and name in _DEVICES:
         return _DEVICES[name]
-    devices = f"{', '.join([*_DEVICES, *AMD_DEVICES[:-1]])} and {AMD_DEVICES[-1]}"
-    if str(name).partition(":")[0] in ("legacy-amdgpu", "cuda"):
+    devices = f"{', '.join([*_DEVICES, CUDA, *AMD_DEVICES[:-1]])} and {AMD_DEVICES[-1]}"
+    if str(name).partition(":")[0] == "legacy-amdgpu":
         raise Error(f"error: the device '{name}' is not supported yet; the devices are {devices}")
     raise Error(f"error: unknown device '{name}'; the devices are {devices}")
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from treadle.devices.names import Remote
 from treadle.ir.core import Op
 from treadle.loom.arguments import Parameter, bind, scalar
 from treadle.loom.reference.watch import Watch
@@ -92,6 +93,8 @@ class Prepared:
                 if isinstance(each, Window):
                     self._uses.setdefault(each.root, []).append(parameter)
         self._signature = lru_cache(16)(self._sign)
+        device = program.library.device
+        self._remote = device if isinstance(device, Remote) else None
         self._idle: list[Bytes] = []  # Slabs that no call is using.
 
     def run(
@@ -103,6 +106,14 @@ class Prepared:
         named = tuple(at for at, value in enumerate(values) if isinstance(value, Mapping))
         roots, parameters = self._signature(named)
         given = [self._given(root, values) for root in roots]
+        if self._remote:
+
+            def work(bound: list[Any], slab: Any) -> None:
+                self._launch_all(self._memory(dict(zip(roots, bound, strict=True)), slab))
+
+            scratch = self.slab_size, self._alignment
+            self._remote.run_placed(self.program.name, parameters, given, scratch, work)
+            return self.schedule.results
         with bind(self.program.name, parameters, given) as bound:
             arrays = dict(zip(roots, bound, strict=True))
             if watch is None:
@@ -124,13 +135,15 @@ class Prepared:
             slab = self._idle.pop()
         except IndexError:
             slab = self._slab()
-        memory = self._memory(arrays, slab)
+        self._launch_all(self._memory(arrays, slab))
+        self._idle.append(slab)
+
+    def _launch_all(self, memory: dict[Root, Bytes]) -> None:
         for command, entry in zip(self.schedule.commands, self.entries, strict=True):
             try:
                 entry(*_arguments(command, memory))
             except Error as error:
                 raise _blamed(error, command) from None
-        self._idle.append(slab)
 
     def _run_watched(self, memory: dict[Root, Bytes], watch: Watch, outside: Place) -> None:
         unused: set[Root] = set(self.offsets)

@@ -16,26 +16,28 @@ from treadle.loom.integers import DIVISIONS
 from treadle.loom.lowering.items import ATOMIC, CHECK, LOAD, OUT_OF_BOUNDS, STORE
 from treadle.loom.types import BUFFER, I32, Scalar, element_of, length_of
 
-_WIDEST = 16  # The alignment of all that we allocate. No access gains from more.
+WIDEST = 16  # The alignment of all that we allocate. No access gains from more.
 
 
 def space_of(pointer: Value) -> str:
-    """The memory space of a buffer that has not been advanced."""
+    """The memory space of a buffer."""
     op = pointer.op
+    while op and op.kind is ADVANCE:
+        op = op.operands[0].op
     if op is None:
         return "global"
     return {"wave.data": "constant", "wave.pointer": "generic"}.get(op.name) or op["memory_space"]
 
 
 class AccessBuilder(ThreadBuilder):
-    """With `aligned`, each argument starts on a multiple of its elements' size, or at least of 4.
+    """Each argument starts on a multiple of `least`, and of its elements' size up to `most`.
 
     `reads` gathers the buffers that are loaded from.
     """
 
-    def __init__(self, args: Values = (), aligned: bool = True) -> None:
+    def __init__(self, args: Values = (), least: int = 1, most: int = 1) -> None:
         super().__init__(args)
-        self.aligned = aligned
+        self.least, self.most = least, most
         self.reads: set[Value] = set()
 
     def emit(
@@ -116,11 +118,11 @@ class AccessBuilder(ThreadBuilder):
         """An address as the hardware takes it: a wave's base, a lane's word, and a constant."""
         base = self.recall("alignment", pointer) or 1
         space = space_of(pointer)
-        if space == "global" and self.aligned:
-            base = max(base, min(element.bytes, 4))
-        elif space not in ("global", "generic"):
-            base = _WIDEST
-        align = gcd(base, self.facts(offset).multiple, _WIDEST)
+        if space == "global":
+            base = max(base, self.least, min(element.bytes, self.most))
+        elif space != "generic":
+            base = WIDEST
+        align = gcd(base, self.facts(offset).multiple, WIDEST)
         if space in ("workgroup", "private"):
             return {"buffer": pointer, "offset": self.low(offset), "align": align}
         rest, constant = folds.split(offset)

@@ -13,7 +13,7 @@ from treadle.codegen.target import Target
 from treadle.codegen.traits import traits_of
 from treadle.gpu.access import space_of
 from treadle.gpu.lower import Entry
-from treadle.gpu.ops import ACTION, ADVANCE, INTRINSIC
+from treadle.gpu.ops import ACTION, ADVANCE, COPY, INTRINSIC
 from treadle.ir.core import Module, Op, Value
 from treadle.loom.types import BUFFER, element_of
 
@@ -30,15 +30,15 @@ class Conventions(NamedTuple):
     spaces: Mapping[str, int]
     scopes: Mapping[str, str]
     attributes: Callable[[Entry], str]
-    local_fence: str
-    device_atomic: str
+    local_fence: str = ""
+    device_atomic: str = ""
 
 
-def emit(entries: Sequence[Entry], target: Target, conventions: Conventions) -> str:
+def emit(entries: Sequence[Entry], target: Target, emitter: Callable[[Unit], KernelEmitter]) -> str:
     unit = Unit(Module([entry.function for entry in entries]), traits_of(target))
     unit.parts.append(f'target triple = "{target.triple}"')
     for entry in entries:
-        KernelEmitter(unit, conventions).kernel(entry)
+        emitter(unit).kernel(entry)
     return "\n".join(unit.parts) + "\n"
 
 
@@ -57,6 +57,9 @@ class KernelEmitter(Emitter):
     def scope(self, op: Op) -> str:
         return f'syncscope("{self.conventions.scopes[op["scope"]]}")'
 
+    def symbol(self, name: str) -> str:
+        return name
+
     def kernel(self, entry: Entry) -> None:
         op = entry.function
         body = op.regions[0].entry
@@ -64,18 +67,18 @@ class KernelEmitter(Emitter):
             inner.name == "wave.address" and space_of(inner["buffer"]) in ("workgroup", "private")
             for inner in op.walk()
         )
-        parameters = [self._parameter(op, at, value) for at, value in enumerate(body.args)]
+        parameters = [self.parameter(op, at, value) for at, value in enumerate(body.args)]
         if op["acquires"]:
             # Where no store of its own comes first, LLVM loads through a cache that fences miss.
             self.lines.append('call void asm sideeffect "", "~{memory}"()')
         self.run(body, [self.values[value] for value in body.args])
         self.lines.append("unreachable")
         names = ", ".join(f"!{quoted(str(value.name).encode())}" for value in body.args)
-        signature = f"void @{quoted(op['symbol'].encode())}({', '.join(parameters)})"
+        signature = f"void @{quoted(self.symbol(op['symbol']).encode())}({', '.join(parameters)})"
         attributes = f"{self.conventions.attributes(entry)} !kernel_arg_name !{{{names}}}"
         self.finish(f"protected {self.conventions.calling} {signature} {attributes}")
 
-    def _parameter(self, op: Op, at: int, value: Value) -> str:
+    def parameter(self, op: Op, at: int, value: Value) -> str:
         """A number takes whole words, and is aligned only to a word."""
         if value.type == BUFFER:
             pointer = self.values[value] = self.fresh(self.pointer("global"))
@@ -93,19 +96,24 @@ class KernelEmitter(Emitter):
         self.values[value] = word.cast("trunc", element)
         return str(word)
 
+    def allocation(self, op: Op, size: Lanes) -> Lanes:
+        space, array = op["memory_space"], f"[{size.text} x i8]"
+        align, number = f"align {op['base_alignment']}", self.conventions.spaces[space]
+        if space == "private":
+            pointer = self.fresh(self.pointer(space))
+            self.allocas.append(f"{pointer.text} = alloca {array}, {align}, addrspace({number})")
+            return pointer
+        name = f"@treadle.shared.{len(self.unit.parts)}"
+        self.unit.parts.append(
+            f"{name} = internal addrspace({number}) global {array} undef, {align}"
+        )
+        return Lanes(self, name, self.pointer(space), 1)
 
-def _alloca(emitter: KernelEmitter, op: Op, size: Lanes) -> Lanes:
-    space, array = op["memory_space"], f"[{size.text} x i8]"
-    align, number = f"align {op['base_alignment']}", emitter.conventions.spaces[space]
-    if space == "private":
-        pointer = emitter.fresh(emitter.pointer(space))
-        emitter.allocas.append(f"{pointer.text} = alloca {array}, {align}, addrspace({number})")
-        return pointer
-    name = f"@treadle.shared.{len(emitter.unit.parts)}"
-    emitter.unit.parts.append(
-        f"{name} = internal addrspace({number}) global {array} undef, {align}"
-    )
-    return Lanes(emitter, name, emitter.pointer(space), 1)
+    def atomic(self, op: Op, value: Lanes, place: Lanes) -> Lanes:
+        type, expected = element_of(op["value"].type), self.optional(op, "expected")
+        hints = "" if op["scope"] == "system" else self.conventions.device_atomic
+        scope = self.scope(op)
+        return memory.atomic(op["kind"], op["ordering"], type, place, value, expected, scope, hints)
 
 
 def _in_words(element: str, length: int) -> tuple[str, int]:
@@ -124,13 +132,6 @@ def _load(emitter: KernelEmitter, op: Op, buffer: Lanes, offset: Lanes) -> Lanes
 
 def _store(emitter: KernelEmitter, op: Op, value: Lanes, buffer: Lanes, offset: Lanes) -> None:
     buffer.at(offset).store(_recast(value, *_in_words(value.element, value.length)), op["align"])
-
-
-def _atomic(emitter: KernelEmitter, op: Op, value: Lanes, buffer: Lanes, offset: Lanes) -> Lanes:
-    type, expected = element_of(op["value"].type), emitter.optional(op, "expected")
-    hints = "" if op["scope"] == "system" else emitter.conventions.device_atomic
-    place, scope = buffer.at(offset), emitter.scope(op)
-    return memory.atomic(op["kind"], op["ordering"], type, place, value, expected, scope, hints)
 
 
 def _fence(emitter: KernelEmitter, op: Op) -> None:
@@ -159,13 +160,14 @@ def _pointer(emitter: KernelEmitter, op: Op, address: Lanes) -> Lanes:
 
 _HANDLERS: dict[str, Callable[..., Any]] = {
     **HANDLERS,
-    "buffer.alloca": _alloca,
+    "buffer.alloca": lambda emitter, op, size: emitter.allocation(op, size),
     "buffer.fence": _fence,
     "wave.address": _address,
     "wave.pointer": _pointer,
     "wave.load": _load,
     "wave.store": _store,
-    "wave.atomic": _atomic,
+    "wave.atomic": lambda emitter, op, value, buffer, at: emitter.atomic(op, value, buffer.at(at)),
+    COPY.name: lambda emitter, op, value: value,
     ADVANCE.name: lambda emitter, op, buffer, offset: buffer.at(offset),
     INTRINSIC.name: _intrinsic,
     ACTION.name: lambda emitter, op, *given: emitter.call_void(f"llvm.{op['name']}", *given),

@@ -44,15 +44,18 @@ class Entry(NamedTuple):
         return [op for op in ops if op.name == "buffer.alloca" and op["memory_space"] == space]
 
 
-def lower(kernel: Kernel, machine: Callable[..., ThreadLowering], aligned: bool = True) -> Entry:
-    """Unless `aligned`, buffers may start at any byte."""
+def lower(kernel: Kernel, machine: Callable[..., ThreadLowering], least: int, most: int) -> Entry:
+    """`least` and `most` bound the buffers' alignment, as `AccessBuilder` describes."""
     counts, size = _geometry(kernel)
     arguments, lengths = _arguments(kernel, kernel.body.args)
-    b = AccessBuilder([*arguments, *lengths.values()], aligned)
+    b = AccessBuilder([*arguments, *lengths.values()], least, most)
     for length in lengths.values():
         b.bound(length, Facts(0, 2**60))
     lowering = machine(b, kernel, _BODY, counts, size)
-    lowering.block(kernel.body, _lowered(b, arguments, lengths))
+    with b.inside(body := b.nested()):  # What is added to the root meanwhile comes first.
+        lowering.block(kernel.body, _lowered(b, arguments, lengths))
+    b.adopt(body)
+    lowering.finish()
     written = written_buffers(kernel)
     exclusive = promises.exclusive_buffers(kernel, written)
     fixed = [at for at, alone in enumerate(exclusive) if alone and not written[at]]
@@ -129,6 +132,13 @@ def _alloca(lower: ThreadLowering, op: Op) -> Buffer:
     return Buffer(pointer, lower.b.constant(0), length)
 
 
+@handles("scf.if")
+def _if(lower: ThreadLowering, op: Op) -> Any:
+    if op.get("exits"):
+        lower.leave_unless(lower[op["condition"]])
+    return _SHARED[op.name](lower, op)
+
+
 @handles("scf.for", "scf.while")
 def _loop(lower: ThreadLowering, op: Op) -> Any:
     outer, factor = lower.unroll, op.get("unroll_factor")
@@ -165,18 +175,18 @@ _COLLECTIVE = re.compile(r"kernel\.\w+group\.(reduce|scan|vote|shuffle|broadcast
 
 @handles(*filter(_COLLECTIVE.match, _SHARED))
 def _collective(lower: ThreadLowering, op: Op) -> Any:
-    """A collective orders a read before a later write. In one wave that costs no instruction."""
+    """A collective orders a read before a later write."""
     lower.source = op
-    lower.fence("subgroup", "release")
+    lower.meet("release")
     return _SHARED[op.name](lower, op)
 
 
 @handles("vector.fragment.load", "vector.fragment.store")
 def _fragment_access(lower: ThreadLowering, op: Op) -> Any:
     """The subgroup makes it as one, so it keeps its place among the other lanes' accesses."""
-    lower.fence("subgroup", "acq_rel")
+    lower.meet("acq_rel")
     result = _SHARED[op.name](lower, op)
-    lower.fence("subgroup", "acq_rel")
+    lower.meet("acq_rel")
     return result
 
 

@@ -11,6 +11,7 @@ from treadle.ir.table import OpKind
 GROUP, WAVE, ITEM = 0, 1, 2
 
 ADVANCE = OpKind("gpu.advance", ["buffer", "offset"], doc="The buffer that starts further on.")
+COPY = OpKind("gpu.copy", ["value"], effect="read", doc="The same value, with a level of its own.")
 INTRINSIC = OpKind(
     "gpu.intrinsic",
     ["arguments..."],

@@ -1,7 +1,7 @@
 """A kernel body's lowering for a GPU, over the few things that differ between makes.
 
 Every reduction and scan in a wave is a butterfly: each lane trades its running total with the lane
-whose number differs in one bit. Lanes that may be idle are enlisted, with a neutral value.
+whose number differs in one bit. A lane that is idle counts as a neutral value.
 """
 
 from __future__ import annotations
@@ -56,14 +56,14 @@ class ThreadLowering(TeamLowering):
             self.coordinates[name] for name in ("workitem.id", "workgroup.size")
         )
         position = b.add(x, b.mul(width, b.add(y, b.mul(height, z))))
-        total = b.mul(width, b.mul(height, depth))
+        self.items = total = b.mul(width, b.mul(height, depth))
         b.bound(total, Facts(1, MOST_ITEMS))
         b.bound(position, Facts(0, b.facts(total).high - 1))
         self.lane = b.apply("remui", position, self.lanes)
         self.subgroups = b.apply("divui", b.add(total, self.lanes - 1), self.lanes)
         self.subgroup = wave = b.apply("divui", position, self.lanes)
         if b.known(wave) is None:
-            self.subgroup = b.resize(self.first_word(b.low(wave)), I64, signed=False)
+            self.subgroup = b.resize(self.shared_word(b.low(wave)), I64, signed=False)
             b.bound(self.subgroup, b.facts(wave))
         self.occupied = min(b.facts(total).high, self.lanes)  # No later lane is ever active.
         self.filled = prod(facts.multiple for facts in size) % self.lanes == 0
@@ -98,14 +98,6 @@ class ThreadLowering(TeamLowering):
         """That of the lane whose number differs in the bit `distance`."""
 
     @abstractmethod
-    def enlisted_word(self, word: Value, filler: Value) -> Value:
-        """With `filler` in idle lanes, which take part in all that leads to `dismissed_word`."""
-
-    @abstractmethod
-    def dismissed_word(self, word: Value) -> Value:
-        """The same, for the active lanes alone."""
-
-    @abstractmethod
     def wait(self, scope: str) -> None:
         """Holds the subgroup or workgroup until all of it is here."""
 
@@ -116,6 +108,40 @@ class ThreadLowering(TeamLowering):
     def dot(self, kind: str, lhs: Value, rhs: Value, total: Value) -> Value | None:
         """A word of packed products, such as `u8s8`, if one instruction gives it."""
         return None
+
+    # What a make of GPU may refine. These suit one whose waves run in lockstep.
+
+    def finish(self) -> None:
+        """The whole body has been lowered."""
+
+    def shared_word(self, word: Value) -> Value:
+        """A word that all lanes have, at the level of the wave."""
+        return self.first_word(word)
+
+    def enlisted_word(self, word: Value, filler: Value) -> Value:
+        """With `filler` in idle lanes, if they can take part in what leads to `dismissed_word`."""
+        return word
+
+    def dismissed_word(self, word: Value) -> Value:
+        """The same, for the active lanes alone."""
+        return word
+
+    def partner_total(
+        self, total: Value, distance: int, joined: Sequence[int], filler: Value
+    ) -> Value:
+        """One step of a butterfly, after those over the distances `joined`."""
+        return self.partner(total, distance)
+
+    def wave_total(self, value: Value, kind: str) -> Value | None:
+        """The reduction over all active lanes, if one instruction gives it."""
+        return None
+
+    def meet(self, ordering: str) -> None:
+        """Orders the active lanes' accesses among themselves."""
+        self.fence("subgroup", ordering)
+
+    def leave_unless(self, condition: Value) -> None:
+        """The threads in which it is false have nothing more to do."""
 
     # Built on those
 
@@ -240,12 +266,17 @@ class ThreadLowering(TeamLowering):
         def settled(value: Value) -> Value:
             return value if whole else self.wordwise(self.dismissed_word, value)
 
-        total = value if whole else self.wordwise(self.enlisted_word, value, filler)
+        distances = [stride << bit for bit in range(size.bit_length() - 1)]
+        total = None if mode or size < self.lanes else self.wave_total(value, kind)
+        if total is None:
+            total = value if whole else self.wordwise(self.enlisted_word, value, filler)
+        else:
+            distances, whole = [], True
         prefix = filler if mode == "exclusive" else value
-        for distance in (stride << bit for bit in range(size.bit_length() - 1)):
+        for step, distance in enumerate(distances):
             if distance >= self.occupied:
                 break
-            other = self.partner(total, distance)
+            other = self.partner_total(total, distance, distances[:step], filler)
             total = b.apply(kind, other, total)
             if mode:
                 side = b.apply("andi", b.low(self.lane), distance)
@@ -276,10 +307,14 @@ class ThreadLowering(TeamLowering):
         def stored(value: Value) -> Value:
             return b.resize(value, I8, signed=False) if flags else value
 
+        def clear() -> None:
+            b.emit(STORE, value=stored(filler), **place(self.subgroup))
+            self.fence("workgroup", "release", "workgroup")
+            self.meet("release")
+
         if fresh and b.divergence > GROUP:  # A wave may end before it gets here.
             with b.inside(b.root):
-                b.emit(STORE, value=stored(filler), **place(self.subgroup))
-                self.fence("workgroup", "release", "workgroup")
+                clear()
         cell = stored(total)
         b.emit(STORE, value=cell, **place(self.subgroup))
         self.barrier("workgroup")
@@ -296,6 +331,8 @@ class ThreadLowering(TeamLowering):
         b.levels[found] = WAVE if order else GROUP
         if self.repeats:  # The next trip writes the same cells.
             self.barrier("workgroup")
+            if b.divergence > GROUP:
+                clear()
         return found
 
 

@@ -12,19 +12,24 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
 
 from treadle.codegen.target import Target
 from treadle.support.errors import Error
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from treadle.gpu.worker import serve; serve()"
+_START = "import sys; sys.path[:] = sys.argv[1:]; from {} import serve; serve()"
 
 
 class Worker:
-    """One such process, started when it is needed and again after it has died."""
+    """One such process, started when it is needed and again after it has died.
 
-    def __init__(self) -> None:
+    It runs the function `serve` of `module`.
+    """
+
+    def __init__(self, module: str = "treadle.gpu.worker") -> None:
+        self.module = module
         self.lock = threading.RLock()
         self.process: subprocess.Popen[bytes] | None = None
         self.log: IO[bytes] | None = None
@@ -36,7 +41,7 @@ class Worker:
                 self.stop()
                 self.log = tempfile.TemporaryFile()  # noqa: SIM115
                 self.process = subprocess.Popen(
-                    [sys.executable, "-S", "-c", _START, *sys.path],
+                    [sys.executable, "-S", "-c", _START.format(self.module), *sys.path],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=self.log,
@@ -52,13 +57,16 @@ class Worker:
 
     def run(self, stage: str, text: str, target: Target) -> bytes:
         """The relocatable `object` for LLVM text, or its optimized `llvm` or its `asm`."""
+        return bytes(self.ask((stage, text, target), f"LLVM could not compile for {target.name}"))
+
+    def ask(self, request: tuple[Any, ...], failure: str) -> Any:
         with self.lock:
             process = self.start()
             assert process.stdin and process.stdout and self.log
             try:
-                pickle.dump((stage, text, target), process.stdin)
+                pickle.dump(request, process.stdin)
                 process.stdin.flush()
-                return bytes(pickle.load(process.stdout))
+                return pickle.load(process.stdout)
             except (OSError, EOFError, pickle.UnpicklingError):
                 status = process.wait()
                 self.log.seek(0)
@@ -67,22 +75,33 @@ class Worker:
                     (line for line in said if "error" in line.lower()), f"status {status}"
                 )
                 self.stop()
-                raise Error(f"error: LLVM could not compile for {target.name}: {reason}") from None
+                raise Error(f"error: {failure}: {reason}") from None
             except BaseException:
                 self.stop()  # Its answer would go to the next request.
                 raise
 
 
-_workers: dict[int, Worker] = {}  # By process, as a fork must not share its parent's pipes.
+_workers: dict[tuple[int, str], Worker] = {}  # By process: a fork must not share its pipes.
 
 
-def worker() -> Worker:
-    return _workers.setdefault(os.getpid(), Worker())
+def worker(module: str = "treadle.gpu.worker") -> Worker:
+    return _workers.setdefault((os.getpid(), module), Worker(module))
 
 
 @atexit.register
 def _stop() -> None:
-    worker().stop()
+    for process, module in list(_workers):
+        if process == os.getpid():
+            worker(module).stop()
+
+
+def answer_with(answer: Callable[..., Any]) -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # LLVM prints some things there.
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            pickle.dump(answer(*pickle.load(sys.stdin.buffer)), answers)
+            answers.flush()
 
 
 def serve() -> None:
@@ -92,12 +111,11 @@ def serve() -> None:
 
     # Sinking moves matrix products far from their loads, whose registers are then spilled.
     set_option("treadle", "-disable-machine-sink")
+    set_option("treadle", "-nvptx-short-ptr")  # Shared memory has 32-bit addresses.
     stages: dict[str, Any] = {"llvm": jit.optimized_text, "asm": jit.assembly}
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # LLVM prints some things there.
-    with suppress(EOFError, BrokenPipeError):
-        while True:
-            stage, text, target = pickle.load(sys.stdin.buffer)
-            result = stages.get(stage, jit.compile_object)(text, target)
-            pickle.dump(result if stage == "object" else result.encode(), answers)
-            answers.flush()
+
+    def answer(stage: str, text: str, target: Target) -> Any:
+        result = stages.get(stage, jit.compile_object)(text, target)
+        return result if stage == "object" else result.encode()
+
+    answer_with(answer)

@@ -57,6 +57,17 @@ def parameters_of(kernel: Kernel) -> list[Parameter]:
     return found
 
 
+def check_count(
+    kernel: str, parameters: Sequence[Parameter], values: Sequence[Any], keywords: Collection[str]
+) -> None:
+    if keywords:
+        raise Error(f"error: {kernel} takes its arguments by position, but got {min(keywords)}=")
+    if len(values) != len(parameters):
+        names = ", ".join(parameter.name for parameter in parameters)
+        wanted = f"{len(parameters)} argument{'s' * (len(parameters) != 1)}"
+        raise Error(f"error: {kernel} takes {wanted} ({names}), but got {len(values)}")
+
+
 @contextmanager
 def bind(
     kernel: str,
@@ -69,12 +80,7 @@ def bind(
     An array that is not row-major in this machine's byte order is replaced by a copy that is. If
     the kernel may write it, it is copied back when the block ends, also by an exception.
     """
-    if keywords:
-        raise Error(f"error: {kernel} takes its arguments by position, but got {min(keywords)}=")
-    if len(values) != len(parameters):
-        names = ", ".join(parameter.name for parameter in parameters)
-        wanted = f"{len(parameters)} argument{'s' * (len(parameters) != 1)}"
-        raise Error(f"error: {kernel} takes {wanted} ({names}), but got {len(values)}")
+    check_count(kernel, parameters, values, keywords)
     bound: list[Any] = []
     buffers: dict[Any, NDArray[Any]] = {}
     written: dict[Any, tuple[str, NDArray[Any]]] = {}
@@ -84,7 +90,7 @@ def bind(
             continue
         given = array(parameter.name, value, parameter.written)
         if not suits(given.dtype, parameter.elements):
-            raise _wrong_dtype(kernel, parameter, given.dtype)
+            raise wrong_dtype(kernel, parameter, given.dtype)
         # Equal views share one copy, so that the kernel still sees them as one buffer.
         view = (
             len(bound)
@@ -128,7 +134,7 @@ def suits(dtype: np.dtype[Any], elements: tuple[Scalar, ...]) -> bool:
     return dtype.name in wanted or (dtype.name == "int8" and I1 in elements)
 
 
-def _wrong_dtype(kernel: str, parameter: Parameter, dtype: np.dtype[Any]) -> Error:
+def wrong_dtype(kernel: str, parameter: Parameter, dtype: np.dtype[Any]) -> Error:
     types = " and ".join(map(str, parameter.elements))
     wanted = " or ".join(dict.fromkeys(dtype_of(element).name for element in parameter.elements))
     return Error(

@@ -122,7 +122,10 @@ def test_events_surround_the_work(driver):
 
 @pytest.mark.parametrize(
     ("hidden", "message"),
-    [("cuda", "without cuda-bindings: pip install"), pytest.param("none", "", marks=conformance)],
+    [
+        ("cuda", "pip install 'treadle[cuda]'"),
+        pytest.param("none", "no NVIDIA GPU can be used", marks=conformance),
+    ],
 )
 def test_no_driver_is_one_line(hidden, message):
     code = f"""import os, sys, treadle
@@ -132,7 +135,7 @@ try: card_at()
 except treadle.Error as error: print(error)"""
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     (line,) = run.stdout.splitlines()
-    assert line.startswith("error: no NVIDIA GPU can be used") and message in line
+    assert line.startswith("error: ") and message in line
 
 
 def test_dlpack_arrays_are_described_in_place():

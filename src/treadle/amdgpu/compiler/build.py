@@ -9,7 +9,8 @@ from treadle.amdgpu.chips import TRIPLE, Chip, chip_named
 from treadle.amdgpu.compiler.waves import AmdLowering
 from treadle.amdgpu.objects import link
 from treadle.codegen.target import Target
-from treadle.gpu.emit import Conventions, emit
+from treadle.gpu.emit import Conventions, KernelEmitter, emit
+from treadle.gpu.fitting import is_matrix, laid_out, with_lanes
 from treadle.gpu.lower import Entry, lower
 from treadle.gpu.worker import worker
 from treadle.loom.fragments import family_of
@@ -45,7 +46,8 @@ class Compilation:
     def stage(self, stage: str) -> bytes:
         """The optimized `llvm` text, the `asm` text, or the relocatable `object`."""
         worker().start()
-        text = emit(list(self.entries.values()), self.target, _CONVENTIONS)
+        emitter = partial(KernelEmitter, conventions=_CONVENTIONS)
+        text = emit(list(self.entries.values()), self.target, emitter)
         return worker().run(stage, text, self.target)
 
     @lazy
@@ -53,14 +55,9 @@ class Compilation:
         return link(self.stage("object"))
 
     def _lower(self, kernel: Kernel) -> Entry:
-        entry = lower(kernel, partial(AmdLowering, self.chip), self.aligned)
+        entry = lower(kernel, partial(AmdLowering, self.chip), 1, 4 if self.aligned else 1)
         for space, limit in ("workgroup", self.chip.lds), ("private", _PRIVATE_LIMIT):
-            used = 0
-            for op in sorted(entry.allocations(space), key=lambda op: -op["base_alignment"]):
-                used += -used % op["base_alignment"] + op["byte_length"].op["value"]
-                if max(used, op["base_alignment"]) > limit:
-                    message = f"@{kernel.name} needs more {space} memory than the {limit} bytes"
-                    raise Unsupported(f"{message} that {self.chip.name} has", op.span)
+            laid_out(entry, space, limit, kernel.name, self.chip.name)
         return entry
 
 
@@ -74,15 +71,10 @@ def fitted(kernel: Kernel, chip: Chip) -> Kernel:
     if lanes not in (32, 64):
         raise Unsupported(f"{chip.name} has no subgroups of {lanes}", kernel.op.span)
     for op in kernel.op.walk():
-        matrix = op.name.startswith(("vector.fragment", "vector.mma"))
-        if matrix and named and family_of(kernel.chip) != chip.family:
+        if is_matrix(op) and named and family_of(kernel.chip) != chip.family:
             message = f"@{kernel.name} is written for the fragment layout of {kernel.chip}"
             raise Unsupported(f"{message}, and {chip.name} has another", op.span)
-        sees = matrix or op.name.startswith("kernel.subgroup.") or op.get("scope") == "subgroup"
-        if sees and lanes != kernel.subgroup_size:
-            message = f"@{kernel.name} is written for subgroups of {kernel.subgroup_size}"
-            raise Unsupported(f"{message}, and those of {chip.name} have {lanes} lanes", op.span)
-    return kernel._replace(chip=chip.name, subgroup_size=lanes)
+    return with_lanes(kernel, chip.name, lanes)._replace(chip=chip.name)
 
 
 def _attributes(entry: Entry) -> str:

@@ -58,7 +58,7 @@ def scale(value: Lanes, count: Lanes, power: Lanes) -> Lanes:
     """`value` 2^count, rounded once. `power` comes from a split whose offset is the bias."""
     if value.function.traits.avx512 and value.length * value.width >= 128:
         return scale_by_power(value, count)
-    if value.function.traits.gpu:
+    if value.function.traits.gpu and not value.function.traits.nvptx:
         whole = count.cast("fptosi", "i32")  # Poison for a NaN, when `value` is one too.
         return value.intrinsic("ldexp", whole.derive(f"freeze {whole}"))
     last = (count.bits() < 0).select(value.like(2.0**-HEADROOM), 2.0**HEADROOM)

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 from treadle.support.errors import Error
-
-INSTALL = "pip install 'treadle[cuda]'"
+from treadle.support.extras import require
 
 _HINTS = {
     "CUDA_ERROR_ILLEGAL_ADDRESS": "a kernel left its buffers; the reference device shows where",
@@ -34,10 +32,7 @@ class CudaError(Error):
 @cache
 def bindings() -> Any:
     """`cuda.bindings.driver`, initialized."""
-    try:
-        driver = import_module("cuda.bindings.driver")
-    except ImportError:
-        raise CudaError(f"no NVIDIA GPU can be used without cuda-bindings: {INSTALL}") from None
+    driver = require("cuda.bindings.driver", "cuda", "running on an NVIDIA GPU")
     try:
         (status,) = driver.cuInit(0)
     except RuntimeError:
