@@ -146,6 +146,12 @@ def test_a_failure_in_a_kernel_has_its_line_and_stops_later_kernels(line, messag
     assert y[0] < 5
 
 
+def test_the_host_fetches_nothing_from_a_kernel_that_failed():
+    kernel = kernel_of(vectors("index"), "y[0 : x[x[0]]] = 1")
+    with pytest.raises(KernelError, match="index 9 is out of bounds"):
+        compiled_for(kernel, WEFT).run(np.array([9, 1]))
+
+
 def test_the_host_refuses_arrays_that_overlap():
     kernel, memory = kernel_of(vectors("f32"), "y[:] = x[:] + 1.0"), np.zeros(8, np.float32)
     program = Program(treadle.generate(kernel, target="weft").source)

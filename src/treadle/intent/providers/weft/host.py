@@ -227,7 +227,7 @@ class _Host:
 
     def _flush(self) -> None:
         """Makes a kernel of the pending ops, calls it, and fetches what later ops need."""
-        ops, self.pending = self.pending, []
+        w, ops, self.pending = self.w, self.pending, []
         if not ops:
             return
         inner = [each for op in ops for each in op.walk()]
@@ -240,17 +240,16 @@ class _Host:
         buffers = [self._allocate(view) for view in views]
         arguments, types = self.all(list(kernel.arguments)), [_form(value) for value in slots]
 
-        def call() -> Values:
-            self._call(symbol, arguments)
-            return [
-                self.w.emit("llvm.load", [self.values[slot]], [type], effect="read").result
-                for slot, type in zip(slots.values(), types, strict=True)
-            ]
+        def loads() -> Values:
+            pairs = zip(self.all(list(slots.values())), types, strict=True)
+            return [w.emit("llvm.load", [at], [type], effect="read").result for at, type in pairs]
 
         def blanks() -> Values:
             return [self._constant(0.0 if "f" in type.text else 0, type) for type in types]
 
-        self.values.update(zip(slots, self.w.branch(self._is_well(), call, blanks), strict=True))
+        w.branch(self._is_well(), partial(self._call, symbol, arguments))
+        # A kernel that failed has left its slots unwritten.
+        self.values.update(zip(slots, w.branch(self._is_well(), loads, blanks), strict=True))
         for buffer in buffers:
             self._call("free", [buffer])
 
