@@ -76,8 +76,15 @@ class Views:
 
     def clashes(self, first: Iterable[Touch], second: Sequence[Touch]) -> list[tuple[Touch, Touch]]:
         """The pairs whose order may matter."""
-        pairs = ((one, other) for one in first for other in second)
-        return [(x, y) for x, y in pairs if (x.writes or y.writes) and self.overlap(x.view, y.view)]
+        viewed, near, found = [(y.view, y) for y in second], dict[Value, list[Touch]](), []
+        for x in first:
+            view, writes = x.view, x.writes
+            if view not in near:
+                near[view] = [
+                    y for at, y in viewed if at is view or (self._same and self.overlap(view, at))
+                ]
+            found += [(x, y) for y in near[view] if writes or y.writes]
+        return found
 
 
 def defined_in(op: Op) -> set[Value]:
