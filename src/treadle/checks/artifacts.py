@@ -8,11 +8,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import starmap
 
 from treadle.checks.reports import Report
 from treadle.codegen import jit
 from treadle.codegen.emit import emit
 from treadle.codegen.target import target_named
+from treadle.cpu import headers
 from treadle.cpu.lower import constant_size, lower
 from treadle.cpu.program import Program
 from treadle.ir.core import Module, Op, Value
@@ -34,11 +36,13 @@ class Build:
         self.kernels = by_export_name(kernels)
 
     def stage(self, stage: str) -> bytes:
-        """`loom`, `wave`, `llvm` or `asm` as text, or the ELF `object`."""
+        """`loom`, `wave`, `llvm`, `asm` or a C `header` as text, or the ELF `object`."""
         if stage == "object":
             return self._object
         if stage == "loom":
             text = to_text(Module([kernel.op for kernel in self.kernels.values()]))
+        elif stage == "header":
+            text = headers.header(self.target, starmap(_declarations, self._programs.items()))
         elif stage == "wave":
             text = to_text(self._wave)
         else:
@@ -138,6 +142,26 @@ class Build:
     @property
     def _exports(self) -> list[str]:
         return [f"{name}_{entry}" for name in self.kernels for entry in _ENTRIES]
+
+
+def _declarations(name: str, program: Program) -> str:
+    arguments = [headers.STATUS]
+    for each in program.parameters:
+        if each.type is None:
+            pointer = "void *" if each.written else "const void *"
+            arguments += [(pointer, each.name), ("int64_t", f"{each.name}: length in bytes")]
+        else:
+            type = "double" if each.type.family == "float" else "int64_t"
+            arguments.append((type, f"{each.name}: {each.type}"))
+    notes = [
+        f"{name}_plan gives the number of tasks, and {name}_run does those from first up to last.",
+        "Zero the status first, and give each thread its own.",
+        *headers.failures(program.sites),
+    ]
+    ends = [("int64_t", "first"), ("int64_t", "last")]
+    plan = headers.declaration("int64_t", f"{name}_plan", arguments)
+    run = headers.declaration("void", f"{name}_run", arguments + ends)
+    return f"{headers.comment(notes)}\n{plan}\n{run}"
 
 
 def _entry(symbol: str, plan: Op, runs: bool) -> Op:

@@ -36,10 +36,10 @@ def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
     add("file", nargs="?", default="-", metavar="FILE", help=inputs)
     add("--root", action="append", default=[], type=symbol, metavar="NAME", help="only this kernel")
     add_config(parser)
-    targets = "cpu (this machine), cpu:x86-64-v2, -v3, -v4, cpu:aarch64, "
+    targets = "cpu (this machine), cpu:x86-64-v2, -v3, -v4, cpu:aarch64, cpu:riscv64, "
     targets += "or such as amdgpu:gfx1201 or cuda:sm_90"
     add("--target", default="cpu", help=targets)
-    stages = _STAGES if upstream else ("kir", "program", "source", *_STAGES)
+    stages = _STAGES if upstream else ("kir", "program", "source", "header", *_STAGES)
     add("--stage", choices=stages, help="where to stop (default object)")
     add("--format", "--backend", default="", help=f"upstream's way: {', '.join(_FORMATS)}")
     default = "stdout" if upstream else "stdout for text, else NAME.o, NAME.hsaco or NAME.cubin"
@@ -133,6 +133,8 @@ def _stage(args: argparse.Namespace) -> str:
     named = _FORMATS.get(args.format)
     if named and args.stage and named != args.stage:
         raise UsageError(f"--format={args.format} means --stage={named}, not {args.stage}")
+    if args.stage == "header" and not args.target.startswith("cpu"):
+        raise UsageError("--stage=header needs a --target such as cpu")
     if args.stage == "ptx" and not is_cuda(args.target):
         raise UsageError("--stage=ptx needs a --target such as cuda:sm_90")
     return named or {"ptx": "asm"}.get(args.stage, args.stage) or "object"

@@ -1,4 +1,4 @@
-"""Integer division. No vector unit has it, so vectors divide as floats wherever that is exact.
+"""Integer division. Only RISC-V has it for vectors; others divide as floats where that is exact.
 
 When both operands fit a float's significand, the rounded quotient never reaches the next integer,
 so truncating it is exact. Divisors are not zero. MIN / -1 gives MIN, with remainder 0.
@@ -23,7 +23,7 @@ def divide(a: Lanes, b: Lanes, signed: bool, remainder: bool = False) -> Lanes:
     plain = 0 < divisor < (1 << a.width) - 1
     if plain and (a.width < 64 or a.length == 1 or divisor.bit_count() == 1):
         return a.binary(opcode, b)  # LLVM multiplies or shifts.
-    if a.length == 1 or a.function.traits.gpu:
+    if a.length == 1 or a.function.traits.gpu or a.function.traits.riscv:
         return _native(opcode, a, b)
     if a.width == 64:
         return _wide(opcode, a, b)

@@ -16,6 +16,7 @@ from treadle.codegen.builder import ROLLED, Function, Lanes, Unit, literal, quot
 from treadle.codegen.floats import NARROW, encode
 from treadle.codegen.frames import Frame, failing_functions
 from treadle.codegen.lanewise import lanewise, storage
+from treadle.codegen.riscv import trap_if_too_narrow
 from treadle.codegen.shuffles import permute, splat
 from treadle.codegen.target import Target
 from treadle.codegen.traits import traits_of
@@ -83,6 +84,8 @@ class Emitter(Function):
         for reserve in frame.reserves:
             self.reserves[reserve] = self.alloca(16, 16)
             self.reserves[reserve].store(self.constant("i64", 2, 0))
+        if op.get("visibility") == "public":
+            trap_if_too_narrow(self)
         self.heap = frame.allocate(self, self.status, "%failed", self.values)
         self.labels = {block: self.name() for block in op.regions[0].blocks[1:]}
         self.run(body, [self.values[argument] for argument in body.args])

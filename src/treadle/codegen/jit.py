@@ -101,10 +101,16 @@ def _machine(target: Target, quick: bool) -> Any:
     if target.cpu == host_target().cpu:  # A hypervisor may hide features that the name implies.
         hidden = llvm.get_host_cpu_features().keys() - target.features
         features = [f"-{name}" for name in sorted(hidden)] + features
-    if target.vector_bits == 512:
+    if "avx512f" in target.features:
         features.append("-prefer-256-bit")
+    abi = "lp64d" if target.architecture == "riscv64" else ""
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, ",".join(features), opt=0 if quick else 2, reloc="pic", codemodel="small"
+        target.cpu,
+        ",".join(features),
+        opt=0 if quick else 2,
+        reloc="pic",
+        codemodel="small",
+        abiname=abi,
     )
 
 

@@ -32,15 +32,24 @@ _FLOAT_UPDATES = {"addf": "fadd", "minnumf": "fmin", "maxnumf": "fmax"}
 _INLINE_LANES = 8  # A gather or scatter moves this many lanes without a loop.
 
 
+def _alignment(pointer: Lanes, element: str, length: int, masked: bool = True) -> int:
+    """What an access promises. RISC-V has no instruction for a masked one that promises less.
+
+    A plain vector of integers may hold narrower elements, so it is moved as bytes.
+    """
+    promises = pointer.function.traits.riscv and length > 1 and (masked or element[0] != "i")
+    return BITS[element] // 8 if promises else 1
+
+
 def load(pointer: Lanes, element: str, length: int, mask: Lanes | None) -> Lanes:
     function = pointer.function
     if element == "i1":
         return load(pointer, "i8", length, mask).ne(0)
     if mask is None:
-        return pointer.load(element, length)
+        return pointer.load(element, length, _alignment(pointer, element, length, False))
     zero = function.constant(element, length, 0)
     if length > 1 and BITS[element] in function.traits.masked_widths:
-        address = f"ptr align 1 {pointer.text}"
+        address = f"ptr align {_alignment(pointer, element, length)} {pointer.text}"
         return function.call(element, length, "llvm.masked.load", address, mask, zero)
 
     def partly() -> list[Lanes]:
@@ -59,7 +68,7 @@ def store(value: Lanes, pointer: Lanes, mask: Lanes | None) -> None:
     if value.element == "i1":
         value = value.resize(8, False)
     if mask is None:
-        pointer.store(value)
+        pointer.store(value, _alignment(pointer, value.element, value.length, False))
         return
     native = value.length > 1 and value.width in function.traits.masked_widths
 
@@ -69,7 +78,8 @@ def store(value: Lanes, pointer: Lanes, mask: Lanes | None) -> None:
 
     def partly() -> list[Lanes]:
         if native:
-            function.call_void("llvm.masked.store", value, f"ptr align 1 {pointer.text}", mask)
+            address = f"ptr align {_alignment(pointer, value.element, value.length)} {pointer.text}"
+            function.call_void("llvm.masked.store", value, address, mask)
         elif value.length > 1:
             slot = function.scratch("result", value.length * value.width // 8)
             slot.store(value)
@@ -112,7 +122,9 @@ def gather(pointers: Lanes, element: str, mask: Lanes | None) -> Lanes:
         return gather(pointers, "i8", mask).ne(0)
     if length > 1 and BITS[element] in function.traits.gathered_widths:
         zero = function.constant(element, length, 0)
-        return function.call(element, length, "llvm.masked.gather", *_native(pointers, mask), zero)
+        return function.call(
+            element, length, "llvm.masked.gather", *_native(pointers, element, mask), zero
+        )
     if mask is not None:
         pointers = mask.select(pointers, splat(function.data(bytes(8)), length))
     if length <= _INLINE_LANES:
@@ -125,7 +137,7 @@ def scatter(value: Lanes, pointers: Lanes, mask: Lanes | None) -> None:
     if value.element == "i1":
         value = value.resize(8, False)
     if length > 1 and value.width in function.traits.gathered_widths:
-        function.call_void("llvm.masked.scatter", value, *_native(pointers, mask))
+        function.call_void("llvm.masked.scatter", value, *_native(pointers, value.element, mask))
         return
     if mask is not None:
         pointers = mask.select(pointers, splat(function.scratch("discard", 8), length))
@@ -147,9 +159,10 @@ def scatter(value: Lanes, pointers: Lanes, mask: Lanes | None) -> None:
     function.count(length, step, move)
 
 
-def _native(pointers: Lanes, mask: Lanes | None) -> tuple[str, Lanes]:
+def _native(pointers: Lanes, element: str, mask: Lanes | None) -> tuple[str, Lanes]:
     everywhere = pointers.function.constant("i1", pointers.length, 1)
-    return f"{pointers.type} align 1 {pointers.text}", mask or everywhere
+    align = _alignment(pointers, element, pointers.length)
+    return f"{pointers.type} align {align} {pointers.text}", mask or everywhere
 
 
 def atomic(

@@ -23,7 +23,7 @@ class Target(NamedTuple):
 
     @property
     def architecture(self) -> str:
-        """`x86_64`, `aarch64` or `amdgcn`."""
+        """`x86_64`, `aarch64`, `riscv64` or `amdgcn`."""
         return self.triple.partition("-")[0]
 
 
@@ -31,6 +31,14 @@ def _target(name: str, architecture: str, cpu: str, features: frozenset[str]) ->
     bits = 512 if "avx512f" in features else 256 if "avx" in features else 128
     registers = 32 if bits == 512 or architecture == "aarch64" else 16
     return Target(name, f"{architecture}-unknown-linux-gnu", cpu, features, bits, registers)
+
+
+def _riscv(bits: int) -> Target:
+    """RV64GCV with vector registers of at least so many bits."""
+    name = "cpu:riscv64" + f"-zvl{bits}b" * (bits > 128)
+    # Linux completes any misaligned scalar access, but not a vector one.
+    features = frozenset({*"mafdcv", f"zvl{bits}b", "unaligned-scalar-mem"})
+    return Target(name, "riscv64-unknown-linux-gnu", "generic-rv64", features, bits, 32)
 
 
 # The levels of the x86-64 psABI.
@@ -44,6 +52,7 @@ _NAMED = {
         _target("cpu:x86-64-v3", "x86_64", "x86-64-v3", _V3),
         _target("cpu:x86-64-v4", "x86_64", "x86-64-v4", _V4),
         _target("cpu:aarch64", "aarch64", "generic", frozenset({"neon", "fp-armv8"})),
+        *map(_riscv, (128, 256, 512)),
     )
 }
 

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from itertools import permutations
 from typing import Any, NamedTuple
 
+from treadle.codegen.traits import traits_of
 from treadle.cpu.chunk import Chunk
 from treadle.cpu.lanes import Linear, Shape, Wide
 from treadle.cpu.routines import Transfer, room_for
@@ -61,8 +62,7 @@ class Access:
         self.type, self.problem, self.exact = type, problem, exact
         self.element, self.count = element_of(self.type), length_of(self.type)
         self.size = size_of(self.type)
-        features = chunk.unit.target.features
-        self._native = ("avx" if self.element.bits >= 32 else "avx512bw") in features  # Masking.
+        self._native = max(self.element.bits, 8) in traits_of(chunk.unit.target).masked_widths
 
     def run(self) -> list[Shape]:
         chunk = self.chunk
@@ -201,7 +201,7 @@ class Access:
         if (
             not isinstance(self.offset, Wide)
             or chunk.width > 16
-            or "avx512f" in chunk.unit.target.features
+            or traits_of(chunk.unit.target).gathered_widths
         ):
             return None
         base, scale, vector = b.constant(0), 1, self.offset.vector

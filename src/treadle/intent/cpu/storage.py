@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
+from treadle.codegen.traits import traits_of
 from treadle.cpu.access import Access
 from treadle.cpu.atomics import atomic
 from treadle.cpu.chunk import Shapes, Unit
@@ -41,7 +42,7 @@ class Storage(Flow):
         self.early: dict[Value, Value | None] = {}  # What the root scope has of a value.
         self._streaming: dict[Value, None] = {}  # The conditions under which stores stream.
         self.leading_count = b.constant(0)  # How many lanes `leading` has.
-        self._masks_stores = "avx512bw" in unit.target.features
+        self._masks_stores = 8 in traits_of(unit.target).masked_widths
         self._scratch_op = Op(OPS["wave.scratch"], [b.constant(0)], [BUFFER])
         self.handlers |= {
             cpu.BUFFER.name: self._buffer,

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 
 def stages(kernel: Translation, target: str) -> Stages:
-    return Stages(kernel, target_named(target))
+    from treadle.intent.interface.linkable import Linkable
+
+    return Linkable(kernel, target_named(target))
 
 
 def runner(kernel: Translation, signature: Signature, target: str, tuning: Tuning) -> Runner:
