@@ -1,0 +1,38 @@
+"""Kernels built by Mojo's own compiler. A build takes seconds, so CI runs a share."""
+
+from importlib.util import find_spec
+
+import pytest
+from example_trials import middling, try_example, verify_strided
+from pitfalls import PITFALLS, try_pitfall
+from python_trials import Case, difference
+from witnesses import require, share
+
+from benchmarks.problems import EXAMPLES
+
+pytestmark = pytest.mark.conformance
+
+
+@pytest.fixture(autouse=True)
+def wheel():
+    require(find_spec("mojo"), "mojo-compiler")
+
+
+@pytest.mark.parametrize("name", share(EXAMPLES, "causal_attention", "histogram"))
+def test_example(name):
+    try_example(EXAMPLES[name], "mojo")
+
+
+@pytest.mark.parametrize("name", share(["layer_norm", "matmul_int8", "transpose"]))
+def test_strided_example(name):
+    verify_strided(EXAMPLES[name], "mojo", middling(EXAMPLES[name]))
+
+
+@pytest.mark.parametrize("name", share(PITFALLS, "division_i32", "overrun", "race"))
+def test_pitfall(name):
+    try_pitfall(name, "mojo")
+
+
+@pytest.mark.parametrize("seed", share(range(24), 1))
+def test_random_kernel(seed):
+    assert difference(Case(seed, strided=seed % 4 == 0), "mojo") is None
