@@ -35,6 +35,8 @@ typedef struct {
 
 /* What a test in the same process can set and read. */
 int standInStatus;      /* Once it is not 0, each wait fails with it, as after a fault. */
+int standInWaits;       /* How often a stream has been waited for. */
+int standInCapturing;   /* Whether streams say that a graph is capturing them. */
 int standInAllocations; /* How many are live. */
 int (*standInOnLaunch)(const char *image, size_t size, const char *name, const unsigned *shape,
                        void **parameters); /* `shape` is the grid, the block and shared bytes. */
@@ -77,7 +79,8 @@ int cuCtxGetCurrent(Context **context) { *context = current; return SUCCESS; }
 int cuCtxSetCurrent(Context *context) { current = context; return SUCCESS; }
 int cuCtxGetDevice(int *device) { return current ? *device = current->device, SUCCESS : INVALID_CONTEXT; }
 int cuCtxSynchronize(void) { return current ? standInStatus : INVALID_CONTEXT; }
-int cuStreamSynchronize(void *stream) { return cuCtxSynchronize(); }
+int cuStreamSynchronize(void *stream) { return ++standInWaits, cuCtxSynchronize(); }
+int cuStreamIsCapturing(void *stream, int *status) { *status = standInCapturing; return SUCCESS; }
 
 /* Memory */
 
@@ -104,6 +107,8 @@ static int copy(void *target, const void *source, size_t size) {
 int cuMemcpyHtoD_v2(void *to, const void *from, size_t size) { return copy(to, from, size); }
 int cuMemcpyHtoDAsync_v2(void *to, const void *from, size_t size, void *stream) { return copy(to, from, size); }
 int cuMemcpyDtoH_v2(void *to, const void *from, size_t size) { return copy(to, from, size); }
+int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, void *stream) { return copy(to, from, size); }
+int cuMemsetD8Async(void *to, unsigned char byte, size_t size, void *stream) { memset(to, byte, size); return SUCCESS; }
 
 /* Images. The driver is given no size, and takes it from the headers. */
 
@@ -253,7 +258,7 @@ static const struct { const char *name; void *address; } procedures[] = {
     PLAIN(cuDeviceGetCount), PLAIN(cuDeviceGet), PLAIN(cuDeviceGetName), SECOND(cuDeviceTotalMem),
     PLAIN(cuDeviceGetAttribute), PLAIN(cuDevicePrimaryCtxRetain),
     PLAIN(cuCtxGetCurrent), PLAIN(cuCtxSetCurrent), PLAIN(cuCtxGetDevice), PLAIN(cuCtxSynchronize),
-    PLAIN(cuStreamSynchronize),
+    PLAIN(cuStreamSynchronize), PLAIN(cuStreamIsCapturing), SECOND(cuMemcpyDtoHAsync), PLAIN(cuMemsetD8Async),
     SECOND(cuMemAlloc), SECOND(cuMemFree), SECOND(cuMemcpyHtoD), SECOND(cuMemcpyHtoDAsync), SECOND(cuMemcpyDtoH),
     PLAIN(cuModuleLoadData), PLAIN(cuModuleUnload), PLAIN(cuModuleGetFunction),
     PLAIN(cuFuncGetParamInfo), PLAIN(cuFuncGetAttribute), PLAIN(cuFuncSetAttribute), PLAIN(cuLaunchKernel),

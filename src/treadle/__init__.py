@@ -9,11 +9,11 @@ from treadle.support.version import __version__
 __all__ = ["Error", "__version__", "compile", "fn", "generate", "kernel", "load"]
 
 if TYPE_CHECKING:
-    from treadle.devices import load
     from treadle.intent.frontend import fn
     from treadle.intent.interface import compile, generate, kernel
+    from treadle.intent.loading import load
 else:
-    _HOMES = {"load": "devices", "fn": "intent.frontend"}
+    _HOMES = {"load": "intent.loading", "fn": "intent.frontend"}
 
     def __getattr__(name: str) -> object:
         """Imports each name on first use, so that commands which only read text start quickly."""

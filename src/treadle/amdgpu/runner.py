@@ -15,6 +15,16 @@ Triple: TypeAlias = tuple[int, int, int]
 Checked: TypeAlias = "NDArray[np.uint8] | bytes"
 
 
+class Pointer:
+    """A place inside a flat array. The emulator takes one in place of the array."""
+
+    def __init__(self, array: NDArray[np.uint8], offset: int = 0) -> None:
+        self.array, self.offset = array, offset
+
+    def __add__(self, offset: int) -> Pointer:
+        return Pointer(self.array, self.offset + offset)
+
+
 class Runner(Protocol):
     def launch(
         self,

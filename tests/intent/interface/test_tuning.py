@@ -7,7 +7,7 @@ from call_kernels import no_python, product, step
 
 import treadle
 from treadle.intent.cpu import compiler
-from treadle.intent.interface import code, native, trials, tuning, winners
+from treadle.intent.interface import code, native, search, trials, tuning, winners
 from treadle.intent.interface.stages import Stages
 
 # As version 1 wrote it. Every later release must read this.
@@ -20,13 +20,13 @@ def configs(monkeypatch, tmp_path):
     """Two candidates that compile as the default does, and a list of those that were asked for."""
     asked, load = [], code.Code.__init__
 
-    def spy(self, kernel, variant, target, config):
+    def spy(self, kernel, variant, target, config, kind):
         asked.append(config)
         load(self, kernel, variant, target, {})
 
     monkeypatch.setattr(compiler, "candidates", lambda kernel: [{}, {"test": 1}])
     monkeypatch.setattr(code.Code, "__init__", spy)
-    monkeypatch.setattr(tuning, "directory", lambda: str(tmp_path / "code"))
+    monkeypatch.setattr(search, "directory", lambda: str(tmp_path / "code"))
     return asked
 
 
@@ -72,7 +72,7 @@ def test_winners_are_kept_by_size_class(configs, tmp_path):
     def call(kernel, size):
         kernel(np.ones(size, np.float32), np.ones(size, np.float32), 1.0)
 
-    with mock.patch.object(tuning, "_race", return_value=[2, 1]) as race:
+    with mock.patch.object(search, "_race", return_value=[2, 1]) as race:
         call(kernel := treadle.compile(step, tune=True), 1000)
         with no_python():
             call(kernel, 257), call(kernel, 1024)
@@ -90,7 +90,7 @@ def test_winners_are_kept_by_size_class(configs, tmp_path):
 def test_a_file_serves_another_machine_without_timing(configs, tmp_path):
     (path := tmp_path / "winners.json").write_text("\ufeff" + VERSION_1)
     kernel = treadle.compile(step, tuning=path)
-    with mock.patch.object(tuning, "_race", side_effect=AssertionError):
+    with mock.patch.object(search, "_race", side_effect=AssertionError):
         for size in 1000, 5, 100_000:
             kernel(np.ones(size, np.float32), np.ones(size, np.float32), 1.0)
     assert configs == [{"test": 1}, {}]

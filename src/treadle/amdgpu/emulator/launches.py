@@ -22,7 +22,7 @@ from treadle.amdgpu.emulator.layout import (
     Launch,
 )
 from treadle.amdgpu.objects import CodeObject, KernelCode
-from treadle.amdgpu.runner import Checked, Triple, pack_kernarg
+from treadle.amdgpu.runner import Checked, Pointer, Triple, pack_kernarg
 from treadle.support import elf
 from treadle.support.errors import Error
 
@@ -72,7 +72,7 @@ def load_image(code_object: CodeObject) -> Region:
 def regions_of(
     image: Region,
     kernel: KernelCode,
-    arguments: Sequence[Checked],
+    arguments: Sequence[Checked | Pointer],
     shape: tuple[Triple, Triple, int],
     lds: int,
 ) -> list[Region]:
@@ -80,7 +80,8 @@ def regions_of(
     buffers: list[Region] = []
     numbers: dict[tuple[int, int, bool], int] = {}  # One array that is given twice has one address.
     values: list[int | bytes] = []
-    for slot, value in zip(kernel.arguments, arguments, strict=True):
+    for slot, given in zip(kernel.arguments, arguments, strict=True):
+        value, offset = (given.array, given.offset) if isinstance(given, Pointer) else (given, 0)
         if isinstance(value, bytes) or not value.size:
             values.append(value if isinstance(value, bytes) else 0)
             continue
@@ -88,7 +89,7 @@ def regions_of(
         if key not in numbers:
             numbers[key] = FIRST_BUFFER + len(buffers)
             buffers.append(Region(slot.name, value, range(value.nbytes * value.flags.writeable)))
-        values.append(numbers[key] << REGION_BITS)
+        values.append((numbers[key] << REGION_BITS) + offset)
     grid, block, _ = shape
     # Compilers load arguments in wider pieces than they need, past the segment's end.
     kernarg = pack_kernarg(kernel, values, *shape)

@@ -18,7 +18,7 @@ from treadle.amdgpu.emulator.faults import explain
 from treadle.amdgpu.emulator.layout import ROW, Launch
 from treadle.amdgpu.isa import Isa, isa_for
 from treadle.amdgpu.objects import CodeObject, KernelCode
-from treadle.amdgpu.runner import Checked, Triple
+from treadle.amdgpu.runner import Checked, Pointer, Triple
 from treadle.codegen.target import Target, host_target
 from treadle.cpu.runtime.loader import forget_cost, load
 from treadle.support.errors import Error, KernelError
@@ -61,7 +61,7 @@ class Emulator:
         self,
         code_object: CodeObject,
         kernel: KernelCode,
-        arguments: Sequence[Checked],
+        arguments: Sequence[Checked | Pointer],
         grid: Triple,
         block: Triple,
         shared: int = 0,

@@ -23,9 +23,9 @@ _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3
 class Card:
     """A `Runner`. `product` is the card's name, and `processor` its chip's."""
 
-    def __init__(self) -> None:
+    def __init__(self, index: int | None = None) -> None:
         self._hip = hip = Hip()
-        self.index = hip.handle("hipGetDevice")
+        self.index = hip.handle("hipGetDevice") if index is None else index
         properties = ctypes.create_string_buffer(_PROPERTIES_SIZE)
         hip.call("hipGetDevicePropertiesR0600", properties, self.index)
         self.product = properties.value.decode(errors="replace")

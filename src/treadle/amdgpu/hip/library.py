@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import re
 from contextlib import suppress
 from ctypes import c_char_p, c_int, c_size_t, c_uint, c_void_p
 from pathlib import Path
@@ -71,7 +72,9 @@ class Hip:
 
 def _open() -> ctypes.CDLL:
     problems = []
-    for name in NAMES:
+    # PyTorch brings a copy of its own, and only that one knows its streams and its memory.
+    loaded = re.findall(r"/.*/libamdhip64\.so[.\d]*$", Path("/proc/self/maps").read_text(), re.M)
+    for name in (*loaded[:1], *NAMES):
         try:
             return ctypes.CDLL(name)
         except OSError as error:

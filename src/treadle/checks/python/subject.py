@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import permutations, product
 from typing import Any, NamedTuple
 
@@ -139,8 +140,13 @@ class Subject:
             raise self.hinted(error) from None
         arrays = [x for x in arguments if isinstance(x, np.ndarray)]
         count, cache = ring_of(len(arrays), sum(array.nbytes for array in arrays), method)
-        ring = [(self.compiled, *trials.copied(parameters, arguments)) for _ in range(count)]
-        return time_ring(ring, 1, cache, method)
+        with ExitStack() as stack:
+            timed = partial(self.compiled.runner.timed, self.compiled)
+            ring = [
+                stack.enter_context(timed(trials.copied(parameters, arguments)))
+                for _ in range(count)
+            ]
+            return time_ring(ring, 1, cache, method)
 
     def accepted(self, sample: Sample, compiled: Compiled) -> list[Any]:
         errors = []

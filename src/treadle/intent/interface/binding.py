@@ -5,7 +5,7 @@ The native boundary accepts a subset of what this accepts, and leaves every refu
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from math import prod
 from typing import Any, NamedTuple
@@ -80,6 +80,25 @@ class Bound(NamedTuple):
     arguments: list[Any]
 
 
+Reader = Callable[[str, Any, bool], NDArray[Any]]  # Takes a name, a value and if it is written.
+
+
+class Memory:
+    """Where the arrays of a call may be. This is the host's."""
+
+    def reader(self, arrays: Mapping[str, Any]) -> Reader:
+        return array
+
+    def output(self, parameter: Parameter, shape: Sequence[int], inputs: Sequence[Any]) -> Any:
+        """It is a tensor if any input is one."""
+        made = allocate(parameter, shape)
+        return tensors.from_array(made) if any(map(is_tensor, inputs)) else made
+
+    def held(self, value: Any, argument: Any) -> Any:
+        """What a prepared call keeps. A tensor's memory can move, so it is looked at each time."""
+        return value if is_tensor(value) else argument
+
+
 class Signature:
     """The parameters of a kernel's call. `defaults` are those of its scalars."""
 
@@ -88,6 +107,7 @@ class Signature:
         self.parameters: Sequence[Parameter] = kernel["parameters"]
         self.dimensions: Sequence[str] = kernel["dimensions"]
         self.defaults = defaults
+        self.memory = Memory()
         self.inputs = [parameter for parameter in self.parameters if parameter.access != "out"]
         self.outputs = [parameter for parameter in self.parameters if parameter.access == "out"]
         fixed = {extent for parameter in self.inputs for extent in parameter.shape}
@@ -118,28 +138,21 @@ class Signature:
         raise Error(f"error: {self.name}{method} takes {wanted}, but {problem}")
 
     def bind(self, values: Sequence[Any]) -> Bound:
-        extents: dict[str, tuple[int, str]] = {}
-        pairs = zip(self.parameters, values, strict=True)
-        arguments = [self._take(parameter, value, extents) for parameter, value in pairs]
+        arguments, sizes = self._take_all(self.parameters, values)
         views = [pair for pair in zip(self.parameters, arguments, strict=True) if pair[0].access]
         for (first, one), (second, other) in combinations(views, 2):
-            if (first.noalias or second.noalias) and _share_memory(one, other):
+            if (first.noalias or second.noalias) and share_memory(one, other):
                 raise Error(
                     f"error: arguments '{first.name}' and '{second.name}' overlap, "
                     f"but '{(first if first.noalias else second).name}' is declared noalias"
                 )
-        return Bound([extents[name][0] for name in self.dimensions], arguments)
+        return Bound([sizes[name] for name in self.dimensions], arguments)
 
     def complete(self, inputs: Sequence[Any], outputs: Sequence[Any] | None = None) -> list[Any]:
-        """The values of a whole call. New outputs are tensors if any input is one."""
+        """The values of a whole call, with new outputs if none are given."""
         if outputs is None:
-            extents: dict[str, tuple[int, str]] = {}
-            for parameter, value in zip(self.inputs, inputs, strict=True):
-                self._take(parameter, value, extents)
-            sizes = {name: size for name, (size, _) in extents.items()}
-            outputs = [allocate(output, self.shape(output, sizes)) for output in self.outputs]
-            if any(map(is_tensor, inputs)):
-                outputs = [tensors.from_array(output) for output in outputs]
+            _, sizes = self._take_all(self.inputs, inputs)
+            outputs = [self.memory.output(x, self.shape(x, sizes), inputs) for x in self.outputs]
         elif len(outputs) != len(self.outputs):
             names = ", ".join(output.name for output in self.outputs) or "none"
             raise Error(f"error: the outputs of {self.name} are {names}, but got {len(outputs)}")
@@ -160,11 +173,22 @@ class Signature:
                 )
         return [sizes[extent] if isinstance(extent, str) else extent for extent in output.shape]
 
-    def _take(self, parameter: Parameter, value: Any, extents: dict[str, tuple[int, str]]) -> Any:
+    def _take_all(
+        self, parameters: Sequence[Parameter], values: Sequence[Any]
+    ) -> tuple[list[Any], dict[str, int]]:
+        extents: dict[str, tuple[int, str]] = {}
+        pairs = list(zip(parameters, values, strict=True))
+        read = self.memory.reader({each.name: value for each, value in pairs if each.access})
+        arguments = [self._take(parameter, value, extents, read) for parameter, value in pairs]
+        return arguments, {name: size for name, (size, _) in extents.items()}
+
+    def _take(
+        self, parameter: Parameter, value: Any, extents: dict[str, tuple[int, str]], read: Reader
+    ) -> Any:
         if parameter.access is None:
             return number(parameter, value)
         tensors.refuse_gradient(parameter.name, value)
-        view = array(parameter.name, value, is_written(parameter))
+        view = read(parameter.name, value, is_written(parameter))
         dtype = numpy_dtype(parameter)
         aligned = parameter.name in self.atomic
         if fault := _fault(parameter, view, dtype, extents) or _layout_fault(
@@ -213,10 +237,10 @@ def _layout_fault(parameter: Parameter, view: NDArray[Any], aligned: bool) -> st
 def _overlaps_itself(view: NDArray[Any]) -> bool:
     """Elements that overlap still do when moved so that, where they first differ, one is at 0."""
     rests = [view[(0,) * axis] for axis in range(0 if view.flags.forc else view.ndim)]
-    return any(_share_memory(rest[:1], rest[1:]) for rest in rests)
+    return any(share_memory(rest[:1], rest[1:]) for rest in rests)
 
 
-def _share_memory(first: NDArray[Any], second: NDArray[Any]) -> bool:
+def share_memory(first: NDArray[Any], second: NDArray[Any]) -> bool:
     try:
         return np.shares_memory(first, second, max_work=_EFFORT)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from treadle.cpu.runtime.layout import Mode
-from treadle.intent.interface.binding import Bound, Signature
+from treadle.intent.interface.binding import Bound, Signature, is_written
 from treadle.intent.interface.stages import Translation
 from treadle.intent.providers import provider_of
-from treadle.loom.arguments import is_tensor, mark_written
+from treadle.loom.arguments import mark_written
 from treadle.support.errors import Error
 
 if TYPE_CHECKING:
@@ -48,6 +49,12 @@ class Runner:
         """What runs a call that is `ready`."""
         raise NotImplementedError
 
+    def timed(
+        self, call: Callable[..., None], values: Sequence[Any]
+    ) -> AbstractContextManager[tuple[Any, ...]]:
+        """A function and its arguments that do the call again and again, for a benchmark."""
+        return nullcontext((call, *values))
+
     def describe(self) -> dict[str, Any]:
         """The `device` fields of a report."""
         from treadle.devices import device_named
@@ -77,11 +84,50 @@ class Prepared(NamedTuple):
     result: Callable[[], Any]
 
 
-class Compiled:
+class Callee:
     """Takes every parameter in a call, and all but the outputs in `run` and `prepare`."""
 
     # As slots, these can be the native boundary itself, with no Python frame before it.
     __slots__ = ("__call__", "__dict__", "__weakref__", "run")
+
+    def __init__(self, signature: Signature, runner: Runner) -> None:
+        self.signature = signature
+        self.runner = runner
+        self.__call__: Callable[..., None] = runner.builtin(Mode.CALL, self._call)
+        self.run: Callable[..., Any] = runner.builtin(Mode.RUN, self._run)
+
+    def prepare(self, /, *inputs: Any, outputs: Any = None, **named: Any) -> Prepared:
+        signature = self.signature
+        if outputs is not None and not isinstance(outputs, tuple | list):
+            outputs = (outputs,)
+        values = signature.complete(signature.arrange(inputs, named, ".prepare"), outputs)
+        bound = signature.bind(values)
+        self.runner.ready(bound)
+        held = map(signature.memory.held, values, bound.arguments)
+        return Prepared(partial(self.__call__, *held), partial(signature.results, values))
+
+    def as_torch_op(self, name: str, backward: Callable[..., Any] | None = None) -> Any:
+        """Registers `run` as the PyTorch operator `namespace::name`, and gives it."""
+        from treadle.intent.interface.torch_op import register
+
+        return register(name, self.signature, self.run, backward)
+
+    def _call(self, /, *values: Any, **named: Any) -> None:
+        if named or len(values) != len(self.signature.parameters):
+            self.__call__(*self.signature.arrange(values, named))
+        else:
+            execute(self.signature, self.runner, *values)
+
+    def _run(self, /, *inputs: Any, **named: Any) -> Any:
+        if named or len(inputs) != len(self.signature.inputs):
+            return self.run(*self.signature.arrange(inputs, named, ".run"))
+        values = self.signature.complete(inputs)
+        execute(self.signature, self.runner, *values)
+        return self.signature.results(values)
+
+
+class Compiled(Callee):
+    """What `treadle.compile` gives."""
 
     def __init__(
         self,
@@ -94,15 +140,14 @@ class Compiled:
         self.kernel = kernel
         self.target = target
         self.again: Callable[[], Compiled] | None = None  # Makes another like this one.
-        self.signature = Signature(kernel.name, kernel.op, defaults)
         self.tuning = Tuning(tune, tuning)
-        self.runner: Runner = _Interpreter(kernel)
+        signature = Signature(kernel.name, kernel.op, defaults)
+        runner: Runner = _Interpreter(kernel)
         if target == "reference":
             self.tuning.refuse(target)
         else:
-            self.runner = provider_of(target).runner(kernel, self.signature, target, self.tuning)
-        self.__call__: Callable[..., None] = self.runner.builtin(Mode.CALL, self._call)
-        self.run: Callable[..., Any] = self.runner.builtin(Mode.RUN, self._run)
+            runner = provider_of(target).runner(kernel, signature, target, self.tuning)
+        super().__init__(signature, runner)
 
     def __repr__(self) -> str:
         return f"<kernel {self.kernel.name} for {self.target}>"
@@ -123,40 +168,12 @@ class Compiled:
             return self.ir
         return str(provider_of(self.target).stages(self.kernel, self.target).source)
 
-    def prepare(self, /, *inputs: Any, outputs: Any = None, **named: Any) -> Prepared:
-        signature = self.signature
-        if outputs is not None and not isinstance(outputs, tuple | list):
-            outputs = (outputs,)
-        values = signature.complete(signature.arrange(inputs, named, ".prepare"), outputs)
-        bound = signature.bind(values)
-        self.runner.ready(bound)
-        # A tensor's memory can move, so each launch looks at it again.
-        held = [v if is_tensor(v) else a for v, a in zip(values, bound.arguments, strict=True)]
-        return Prepared(partial(self.__call__, *held), partial(signature.results, values))
 
-    def as_torch_op(self, name: str, backward: Callable[..., Any] | None = None) -> Any:
-        """Registers `run` as the PyTorch operator `namespace::name`, and gives it."""
-        from treadle.intent.interface.torch_op import register
-
-        return register(name, self.signature, self.run, backward)
-
-    def _call(self, /, *values: Any, **named: Any) -> None:
-        if named or len(values) != len(self.signature.parameters):
-            self.__call__(*self.signature.arrange(values, named))
-        else:
-            self._execute(values)
-
-    def _run(self, /, *inputs: Any, **named: Any) -> Any:
-        if named or len(inputs) != len(self.signature.inputs):
-            return self.run(*self.signature.arrange(inputs, named, ".run"))
-        values = self.signature.complete(inputs)
-        self._execute(values)
-        return self.signature.results(values)
-
-    def _execute(self, values: Sequence[Any]) -> None:
-        bound = self.signature.bind(values)
-        self.runner.ready(bound)
-        for parameter, value in zip(self.signature.parameters, values, strict=True):
-            if parameter.access in ("out", "inout"):
-                mark_written(value)
-        self.runner.launch(bound)()
+def execute(signature: Signature, runner: Runner, /, *values: Any) -> None:
+    """A whole call, with every check."""
+    bound = signature.bind(values)
+    runner.ready(bound)
+    for parameter, value in zip(signature.parameters, values, strict=True):
+        if is_written(parameter):
+            mark_written(value)
+    runner.launch(bound)()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 
 class Kernel:
-    """A decorated function. Calling it compiles it for this CPU; constexprs go by keyword."""
+    """A decorated function. A call compiles it for the device that its arrays are on.
+
+    Constexprs go by keyword.
+    """
 
     # As slots, these can be the native boundary itself, with no Python frame before it.
     __slots__ = ("__call__", "__dict__", "__weakref__", "run")
@@ -27,7 +30,8 @@ class Kernel:
         update_wrapper(self, function)
         declared = self.definition.signature.parameters.values()
         self._defaults = {x.name: x.default for x in declared if x.default is not x.empty}
-        self._direct: dict[str, Compiled] = {}
+        self._direct: dict[tuple[str, str], Compiled] = {}
+        self._quickest: dict[tuple[str, str], tuple[Any, Any]] = {}
         self.__call__: Callable[..., None] = self._call
         self.run: Callable[..., Any] = self._run
 
@@ -47,32 +51,40 @@ class Kernel:
         return str(generate(self).source)
 
     def prepare(self, /, *inputs: Any, **named: Any) -> Prepared:
-        return self._chosen(named).prepare(*inputs, **named)
+        outputs = named.get("outputs")
+        given = [*inputs, *outputs] if isinstance(outputs, tuple | list) else inputs
+        return self._chosen(given, named).prepare(*inputs, **named)
 
     def as_torch_op(self, name: str, backward: Callable[..., Any] | None = None) -> Any:
-        return self._chosen({}).as_torch_op(name, backward)
+        from treadle.intent.interface.torch_op import register
+
+        return register(name, self._chosen((), {}).signature, lambda *x: self.run(*x), backward)
 
     def translation(self, constexprs: Mapping[str, Any] | None) -> Translation:
         if not isinstance(constexprs, Mapping | None):
             raise Error("error: constexprs must map names to values, as in {'CAUSAL': True}")
         bound = self.definition.bind(constexprs or {})
         try:
-            return Translation(self.definition.name, translate(self.definition, bound), bound)
+            op = translate(self.definition, bound)
+            return Translation(self.definition.name, op, bound, self._defaults)
         except (
             Error
         ) as error:  # It shows the author's line, which the compiler's frames would bury.
             raise error.with_traceback(None) from None
 
     def _call(self, /, *values: Any, **named: Any) -> None:
-        self._chosen(named).__call__(*values, **named)
+        self._chosen(values, named).__call__(*values, **named)
 
     def _run(self, /, *inputs: Any, **named: Any) -> Any:
-        return self._chosen(named).run(*inputs, **named)
+        return self._chosen(inputs, named).run(*inputs, **named)
 
-    def _chosen(self, named: dict[str, Any]) -> Compiled:
+    def _chosen(self, values: Sequence[Any], named: dict[str, Any]) -> Compiled:
         """The kernel for the constexprs among a call's keywords, which it takes out of them."""
         constexprs = {name: named.pop(name) for name in self.definition.constexprs if name in named}
-        key = repr(constexprs)  # Unlike `==`, it tells 0.0 from -0.0 and 1 from True.
+        from treadle.intent.interface.tensors import place_of
+
+        target = "triton" if any(map(place_of, (*values, *named.values()))) else "cpu"
+        key = target, repr(constexprs)  # Unlike `==`, it tells 0.0 from -0.0 and 1 from True.
         if key not in self._direct:
             from treadle.cpu.runtime.layout import Mode
 
@@ -81,10 +93,12 @@ class Kernel:
                     f"error: {self.definition.name} needs its constexpr {name}: give it by "
                     "keyword, or to treadle.compile"
                 )
-            compiled = self._direct[key] = compile(self, constexprs=constexprs)
+            compiled = self._direct[key] = compile(self, target=target, constexprs=constexprs)
             if not constexprs:
-                self.__call__ = compiled.runner.builtin(Mode.CALL, self._call)
-                self.run = compiled.runner.builtin(Mode.RUN, self._run)
+                make = compiled.runner.builtin
+                self._quickest[key] = make(Mode.CALL, self._call), make(Mode.RUN, self._run)
+        if key in self._quickest:  # The next call is likely to be on the same device.
+            self.__call__, self.run = self._quickest[key]
         return self._direct[key]
 
 
@@ -103,8 +117,8 @@ def compile(
 ) -> Compiled:
     """Checks a kernel now, and compiles it for each layout of arguments when that is first used.
 
-    `target` is `cpu`, a level such as `cpu:x86-64-v3`, or `reference`. `tune` times a few
-    configurations for each new size class, and `tuning` is a file of earlier winners.
+    `target` is such as `cpu`, `cpu:x86-64-v3`, `triton`, `triton:gfx1201` or `reference`. `tune`
+    times a few configurations for each new size class, and `tuning` is a file of earlier winners.
     """
     from treadle.intent.interface.compiled import Compiled
 

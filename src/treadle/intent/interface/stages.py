@@ -15,13 +15,16 @@ from treadle.support.lazy import lazy
 class Translation:
     """A kernel with its constexprs bound, in KIR that has passed the compile-time checks."""
 
-    def __init__(self, name: str, op: Op, constexprs: Mapping[str, Any]) -> None:
+    def __init__(
+        self, name: str, op: Op, constexprs: Mapping[str, Any], defaults: Mapping[str, Any]
+    ) -> None:
         from treadle.intent.analysis import check
 
         check(op)
         self.name = name
         self.op = op
         self.constexprs = constexprs
+        self.defaults = defaults
         self.spans = list(dict.fromkeys(inner.span for inner in op.walk()))
         positions = {span: at for at, span in enumerate(self.spans)}
         self.origins = [positions[inner.span] for inner in op.walk()]
@@ -64,6 +67,9 @@ class Generated:
     @property
     def ir(self) -> str:
         return self._kernel.text
+
+    def specialize(self, sizes: Mapping[str, int], scalars: Mapping[str, Any]) -> None:
+        """Lets the code assume what it likes of calls like this one. Only code for GPUs does."""
 
     def companions(self) -> dict[str, bytes]:
         """The files that go beside the artifact, by what their names add to the artifact's."""

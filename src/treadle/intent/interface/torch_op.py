@@ -41,14 +41,15 @@ def register(
         for parameter, value in zip(inputs, values, strict=True):
             if parameter.access:
                 sizes = dict(zip(parameter.shape, value.shape, strict=False)) | sizes
-        made = [_empty(torch, output, signature.shape(output, sizes)) for output in outputs]
+        device = next(filter(torch.is_tensor, values)).device
+        made = [_empty(torch, each, signature.shape(each, sizes), device) for each in outputs]
         return tuple(made) if len(made) > 1 else next(iter(made), None)
 
     def refuse(*gradients: Any) -> None:
         raise NoBackward(f"error: to differentiate {name}, pass backward= to as_torch_op")
 
     operator = torch.library.custom_op(
-        name, forward, mutates_args=updated, device_types="cpu", schema=_schema(signature)
+        name, forward, mutates_args=updated, schema=_schema(signature)
     )
     operator.register_fake(fake)
     if backward:
@@ -58,8 +59,8 @@ def register(
     return operator
 
 
-def _empty(torch: Any, output: Parameter, shape: Sequence[Any]) -> Any:
-    options = {"dtype": getattr(torch, numpy_dtype(output).name), "device": "cpu"}
+def _empty(torch: Any, output: Parameter, shape: Sequence[Any], device: Any) -> Any:
+    options = {"dtype": getattr(torch, numpy_dtype(output).name), "device": device}
     if output.strides:
         return torch.empty_strided(shape, output_strides(output, shape), **options)
     return torch.empty(shape, **options)

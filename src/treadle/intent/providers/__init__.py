@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from treadle.intent.interface.compiled import Runner, Tuning
     from treadle.intent.interface.stages import Generated, Translation
 
+DESCRIPTION = ".launch.json"  # What the name of a launch description adds to its artifact's.
 _MODULES = {
     "cpu": "treadle.intent.interface.native",
     "triton": "treadle.intent.providers.triton",

@@ -20,6 +20,8 @@ from treadle.intent.providers.printing.code import Code, call, wrapped
 from treadle.ir.core import Block, Op, Region, Value
 from treadle.loom.types import Scalar, element_of
 from treadle.support.errors import Unsupported
+from treadle.support.origins import current_origins
+from treadle.support.source import Span
 
 _LONGEST = 56  # Of an expression that goes inside another.
 _WORD = re.compile(r"\w+")
@@ -72,6 +74,7 @@ class Printer:
         self._homes: dict[Op, Block] = {}
         self._carried: dict[Value, Block] = {}  # Where the variable of each may be taken over.
         self._depth = 1
+        self._span: Span | None = None
         self._survey(body)
 
     # What a subclass gives.
@@ -158,7 +161,8 @@ class Printer:
     # Statements.
 
     def emit(self, line: object) -> None:
-        self.lines += wrapped(f"{'    ' * self._depth}{line}")
+        mark = origins.mark(self._span) if (origins := current_origins()) else ""
+        self.lines += [mark + part for part in wrapped(f"{'    ' * self._depth}{line}")]
 
     @contextmanager
     def indented(self, header: str, is_loop: bool = False) -> Iterator[None]:
@@ -263,6 +267,7 @@ class Printer:
         return self.uses[value] == 1 and self._homes[self._users[value]] is home
 
     def _op(self, op: Op) -> None:
+        self._span = op.span
         spell = self.lanewise if op.kind.lanewise or op.name == "scf.select" else None
         spell = spell or getattr(self, op.name.replace(".", "_"), None)
         if spell is None:
@@ -291,7 +296,7 @@ class Printer:
     def _carry(
         self, op: Op, args: Sequence[Value], inits: Sequence[Value], results: Sequence[Value]
     ) -> list[str]:
-        """A loop takes over the variable of what an earlier one carried, if nothing else uses it."""
+        """A loop takes over the variable of what another carried, if nothing else uses it."""
         names = [
             self.codes[init].text
             if self.uses[init] == 1 and self._carried.get(init) is self._homes[op]

@@ -1,0 +1,208 @@
+"""Calls of one kernel on GPUs: the code for each layout and size class, compiled on first use."""
+
+from __future__ import annotations
+
+import marshal
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from typing import Any
+
+from treadle.codegen.cache import cached
+from treadle.codegen.target import Target
+from treadle.cpu.runtime.layout import Mode
+from treadle.intent.gpu.compiler import construct
+from treadle.intent.gpu.launch import Plan
+from treadle.intent.interface import winners
+from treadle.intent.interface.binding import Bound, Signature
+from treadle.intent.interface.compiled import Runner, Tuning, execute
+from treadle.intent.interface.search import Config, Search, Trial
+from treadle.intent.interface.stages import Translation
+from treadle.intent.providers.launching.arrays import Anywhere, Remote, stream_of
+from treadle.intent.providers.launching.backend import Alignment, Backend, Binary, Slot, TooLarge
+from treadle.intent.providers.launching.calls import (
+    Call,
+    Executable,
+    Loaded,
+    copy_to_host,
+    plan_arguments,
+)
+from treadle.intent.providers.launching.gpus import Gpu, gpu_at, gpu_for, runs_on
+from treadle.intent.providers.launching.shortcut import Shortcut
+from treadle.intent.providers.launching.variants import assumptions_of, require_elements, views_of
+from treadle.ir.core import Op
+from treadle.support.errors import Error
+from treadle.support.timing import time_once
+
+_BATCH = 1_000_000  # Nanoseconds of launches in one timing, so that the wait at its end is lost.
+
+
+class OnGpus(Runner):
+    """Finds the GPU of a call. `chip` is that of the code, or None if it suits any."""
+
+    def __init__(self, signature: Signature, chip: str | None) -> None:
+        signature.memory = Anywhere()
+        self.signature, self.chip = signature, chip
+        self._at, self.for_host = cache(gpu_at), cache(partial(gpu_for, chip))
+        self._shortcut = Shortcut(signature, self._lasting, partial(execute, signature, self))
+
+    def call_for(self, bound: Bound, device: Gpu) -> Call:
+        raise NotImplementedError
+
+    def is_settled(self, bound: Bound, device: Gpu) -> bool:
+        """Whether later calls like this one would run the same code."""
+        return True
+
+    def builtin(self, mode: Mode, otherwise: Callable[..., Any]) -> Callable[..., Any]:
+        return (self._shortcut.run if mode is Mode.RUN else self._shortcut.call)(otherwise)
+
+    def ready(self, bound: Bound) -> None:
+        self._call(bound)
+
+    def launch(self, bound: Bound) -> Callable[[], object]:
+        return partial(self._call(bound).run, bound)
+
+    @contextmanager
+    def timed(self, call: Callable[..., None], values: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+        bound = self.signature.bind(values)
+        with self._call(bound).resident(bound, restore=False) as launch:
+            yield (launch,)
+
+    def describe(self) -> dict[str, Any]:
+        return self.for_host().describe()
+
+    def _gpu(self, bound: Bound) -> Gpu:
+        views = views_of(bound)
+        require_elements(self.signature, views)
+        place = next((view.place for view in views.values() if isinstance(view, Remote)), None)
+        device = self._at(place) if place else self.for_host()
+        if not runs_on(self.chip or "", device.chip):
+            raise Error(
+                f"error: {self.signature.name} is compiled for {self.chip}, but the GPU is an "
+                f"{device.chip}"
+            )
+        return device
+
+    def _call(self, bound: Bound) -> Call:
+        return self.call_for(bound, self._gpu(bound))
+
+    def _lasting(self, bound: Bound) -> Call | None:
+        call = self._call(bound)
+        return call if self.is_settled(bound, call.loaded.gpu) else None
+
+
+class GpuRunner(OnGpus):
+    """`backend_for` gives the provider for a chip's name."""
+
+    def __init__(
+        self,
+        kernel: Translation,
+        signature: Signature,
+        chip: str | None,
+        backend_for: Callable[[str], Backend],
+        tuning: Tuning,
+    ) -> None:
+        super().__init__(signature, chip)
+        self._kernel, self._backend_for, self._tuning = kernel, cache(backend_for), tuning
+        self._loaded: dict[Hashable, list[Loaded]] = {}
+        self._configs: dict[Hashable, Config] = {}
+        if tuning.path is not None:
+            winners.read(tuning.path)  # A wrong file is refused now, as for the CPU.
+
+    def call_for(self, bound: Bound, device: Gpu) -> Call:
+        return self._configured(device, self._config(bound, device), bound, may_shrink=True)
+
+    def is_settled(self, bound: Bound, device: Gpu) -> bool:
+        return not self._tuning.search or _case(bound, device) in self._configs
+
+    def _config(self, bound: Bound, device: Gpu) -> Config:
+        if not self._tuning.wanted:
+            return {}
+        if (case := _case(bound, device)) not in self._configs:
+            backend = self._backend_for(self.chip or device.chip)
+            chip = f"{backend.name}:{device.chip}" + " emulated" * device.is_emulated
+            offered = partial(backend.candidates, self._kernel.op)
+            search = Search(self._kernel, self.signature, chip, self._tuning, offered)
+            arrays = [view for view in views_of(bound).values() if isinstance(view, Remote)]
+            stream = arrays and stream_of(arrays[0].place, [array.origin for array in arrays])
+            is_captured = device.is_capturing(stream or 0)  # Then nothing may be waited for.
+            trials = None if is_captured else partial(self._best, search, bound, device)
+            config = search.config(bound.dimensions, trials)
+            if config is None and is_captured:
+                return {}
+            self._configs[case] = config or {}
+        return self._configs[case]
+
+    def _best(self, search: Search, bound: Bound, device: Gpu) -> Config:
+        def make(config: Config, copy: Bound) -> Trial | None:
+            with suppress(*[TooLarge] * bool(config)):
+                call = self._configured(device, config, copy, may_shrink=not config)
+                return Trial(partial(call.run, copy), partial(_time, call, copy))
+            return None
+
+        overlaps = bool(assumptions_of(self.signature, bound)[0].overlaps)
+        return search.best(copy_to_host(device, self.signature, bound), overlaps, make)
+
+    def _configured(self, device: Gpu, config: Config, bound: Bound, may_shrink: bool) -> Call:
+        variant, alignment = assumptions_of(self.signature, bound)
+        arguments = plan_arguments(bound)
+        known = self._loaded.setdefault((device, variant, alignment, *sorted(config.items())), [])
+        for loaded in known:
+            if (shape := loaded.executable.plan(arguments)) is not None:
+                return Call(loaded, bound, shape)
+        backend = self._backend_for(self.chip or device.chip)
+
+        def build(config: Config) -> Executable:
+            program = construct(self._kernel.op, variant, backend.capabilities, config, arguments)
+            (plan := Plan(program))(arguments)  # A call that is refused compiles nothing.
+            return Executable(
+                program, plan, alignment, binary_of(backend, program, alignment, config)
+            )
+
+        executable = (
+            fitting(backend, self._kernel.op, build, config) if may_shrink else build(config)
+        )
+        known.append(loaded := Loaded(executable, device))
+        shape = executable.plan(arguments)
+        assert shape is not None
+        return Call(loaded, bound, shape)
+
+
+def fitting(
+    backend: Backend, kernel: Op, build: Callable[[Config], Executable], config: Config
+) -> Executable:
+    """With this configuration or, if the chip is too small for it, with the first that fits."""
+    try:
+        return build(config)
+    except TooLarge:
+        for other in backend.candidates(kernel):
+            with suppress(TooLarge):
+                return build(other)
+        raise
+
+
+def binary_of(
+    backend: Backend, program: Op, alignment: Alignment, config: Mapping[str, int]
+) -> Binary:
+    def make() -> bytes:
+        binary = backend.compile(program, alignment, config)
+        return marshal.dumps(tuple(binary._replace(slots=tuple(map(tuple, binary.slots)))))  # type: ignore[arg-type]
+
+    facts = [program[name] for name in ("parameters", "dimensions", "warps", "stages", "wide")]
+    source = backend.source(program, alignment, config)
+    key = repr((backend.identity(), source, facts, alignment, sorted(config.items())))
+    target = Target(backend.name, backend.name, backend.chip, frozenset(), 0, 0)
+    image, entry, slots, *rest = marshal.loads(cached(key, target, make))
+    return Binary(image, entry, tuple(Slot(*slot) for slot in slots), *rest)
+
+
+def _case(bound: Bound, device: Gpu) -> Hashable:
+    return device.chip, *map(winners.size_class, bound.dimensions)
+
+
+def _time(call: Call, bound: Bound, may_repeat: bool) -> int:
+    with call.resident(bound, restore=False) as launch:
+        call.loaded.gpu.synchronize(0)
+        once = time_once(launch)
+        count = _BATCH // max(once, 1) if may_repeat else 0
+        return time_once(partial(launch, count)) // count if count > 1 else once

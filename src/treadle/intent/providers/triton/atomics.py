@@ -1,0 +1,57 @@
+"""Atomic operations in Triton, which has them for 32 and 64 bits and adds 16-bit floats."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from treadle.intent.providers.printing import Code, call
+from treadle.intent.providers.triton.arithmetic import bitcast, dtype_of
+from treadle.intent.providers.triton.fragments import Fragments
+from treadle.ir.core import Op
+from treadle.loom.types import element_of
+
+_FUNCTIONS = {
+    "addi": "add", "addf": "add", "andi": "and", "ori": "or", "xori": "xor", "xchgi": "xchg",
+    "xchgf": "xchg", "maxsi": "max", "maxui": "max", "minsi": "min", "minui": "min",
+    "load": "or",
+}  # fmt: skip
+
+
+class Place(NamedTuple):
+    """`hidden("spare")` gives a pointer to 16 bytes whose contents do not matter."""
+
+    pointers: Code
+    mask: Code | None
+    hidden: Callable[[str], Code]
+
+
+def atomic(printer: Fragments, op: Op, place: Place) -> Code:
+    kind, type = op["kind"], element_of(op["value"].type)
+    if type.bits < (16 if kind in ("addf", "cmpxchg", "maximumf", "minimumf") else 32):
+        raise printer.refuse(f"this atomic operation on {type}: it wants 32 or 64 bits", op)
+    order = {"sem": f'"{op["ordering"]}"'}
+    pointers, value = place.pointers, printer.typed(op["value"])
+    if kind in ("maximumf", "minimumf"):
+        arguments = pointers, value, place.mask or True, place.hidden("spare")
+        return call("_atomic_extreme", *arguments, f"_{kind[:-1]}", f"tl.int{type.bits}", **order)
+    held = dtype_of(type)
+    if kind.endswith("ui") or (type.family == "float" and kind != "addf"):
+        held = f"tl.{'u' * kind.endswith('ui')}int{type.bits}"
+
+    def bits(code: Code) -> Code:
+        return code if held == dtype_of(type) else bitcast(code, held)
+
+    if held != dtype_of(type):
+        pointers = pointers.method("to", call("tl.pointer_type", held))
+    if kind == "cmpxchg":
+        if place.mask:
+            pointers = call("_or_spare", pointers, place.mask, place.hidden("spare"))
+        old = call(
+            "tl.atomic_cas", pointers, bits(printer.typed(op["expected"])), bits(value), **order
+        )
+    else:
+        operand = 0 if kind == "load" else bits(value)
+        old = call(f"tl.atomic_{_FUNCTIONS[kind]}", pointers, operand, mask=place.mask, **order)
+    is_converted = held != dtype_of(type) and printer.uses[op.result]
+    return bitcast(old, dtype_of(type)) if is_converted else old

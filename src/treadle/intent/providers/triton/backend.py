@@ -1,0 +1,113 @@
+"""Triton for one chip: what the chip can do, and the compiler's options."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+from treadle.amdgpu.chips import CHIPS as AMD_CHIPS
+from treadle.cuda.chips import CHIPS as NVIDIA_CHIPS
+from treadle.intent.gpu import ops as gpu
+from treadle.intent.gpu.compiler import candidates
+from treadle.intent.providers.launching.backend import Alignment, Binary, Slot, TooLarge
+from treadle.intent.providers.triton.descriptors import choose_descriptors
+from treadle.intent.providers.triton.kernel import Module, print_module
+from treadle.ir.core import Op
+from treadle.support.errors import Error
+from treadle.support.extras import missing_extra
+
+_VERSIONS = (3, 6), (3, 9)
+_DOTS = ("f16", "bf16", "f32", "i8", "f8E4M3", "f8E5M2")
+_TENSOR_MEMORY = 512  # Columns, on chips that have it.
+# Of the commonest card with each chip. It only sizes grids.
+_PROCESSORS = {"sm_80": 108, "sm_90": 132, "sm_100": 148, "sm_120": 170, "gfx942": 304}
+_CHIPS = {
+    **{name: (chip.shared, 32) for name, chip in NVIDIA_CHIPS.items() if chip.number >= 80},
+    **{name: (chip.lds, chip.wave_size) for name, chip in AMD_CHIPS.items() if not chip.members},
+}
+
+
+class Triton:
+    """A `Backend`. The setting `pointers` of a configuration turns the descriptor form off."""
+
+    name = "triton"
+
+    def __init__(self, chip: str) -> None:
+        self.chip = re.sub(r"^(sm_\d+)a$", r"\1", chip)
+        if self.chip not in _CHIPS:
+            known = ", ".join(_CHIPS)
+            raise Error(
+                f"error: unknown target 'triton:{chip}'; after triton: comes one of {known}"
+            )
+        self.is_nvidia = self.chip in NVIDIA_CHIPS
+        self.has_descriptors = self.is_nvidia and NVIDIA_CHIPS[self.chip].number >= 90
+        self.capabilities = gpu.Capabilities(
+            _PROCESSORS.get(self.chip, 64), *_CHIPS[self.chip], _DOTS
+        )
+
+    def identity(self) -> str:
+        return _version()
+
+    def candidates(self, kernel: Op) -> list[dict[str, int]]:
+        found = candidates(kernel)
+        narrow = any(
+            op.name == "kir.contract" and op["lhs"].type.element.bits <= 16 for op in kernel.walk()
+        )
+        return found + [
+            {**each, "pointers": 1} for each in found if narrow and self.has_descriptors
+        ]
+
+    def source(self, program: Op, alignment: Alignment, config: Mapping[str, int]) -> str:
+        options = ", ".join(f"{name}={value}" for name, value in self._options(program).items())
+        return f"# Launch with {options}.\n{self._module(program, alignment, config).text}"
+
+    def compile(self, program: Op, alignment: Alignment, config: Mapping[str, int]) -> Binary:
+        """With fewer pipeline stages than the program asks for, if those do not fit."""
+        from treadle.gpu.worker import worker
+
+        _version()
+        module, options = self._module(program, alignment, config), self._options(program)
+        arguments = [(each.name, each.type, each.multiple) for each in module.arguments]
+        failure = f"Triton could not compile {program['symbol']} for {self.chip}"
+        for stages in range(options["num_stages"], 0, -1):
+            request = module.text, module.entry, arguments, module.constants, self.chip
+            settings = self.capabilities.warp, options | {"num_stages": stages}
+            answer = worker(f"{__package__}.worker").ask((*request, *settings), failure)
+            if isinstance(answer, str):
+                raise Error(f"error: {failure}: {answer}")
+            image, entry, warps, shared, columns, scratch = answer
+            if shared <= self.capabilities.shared_bytes and columns <= _TENSOR_MEMORY:
+                # Triton adds the addresses of its own scratch and of a profiler's.
+                hidden = Slot("scratch" if scratch else "number", "Q"), Slot("number", "Q")
+                slots = (*(each.slot for each in module.arguments), *hidden)
+                return Binary(image, entry, slots, warps * self.capabilities.warp, shared, scratch)
+        raise TooLarge(f"error: {failure}: its blocks do not fit the chip's shared memory")
+
+    def _module(self, program: Op, alignment: Alignment, config: Mapping[str, int]) -> Module:
+        is_wanted = self.has_descriptors and not config.get("pointers")
+        descriptors = choose_descriptors(program, alignment) if is_wanted else {}
+        return print_module(program, alignment, descriptors)
+
+    def _options(self, program: Op) -> dict[str, Any]:
+        options = {"num_warps": program["warps"], "num_stages": program["stages"]}
+        # By default, NVIDIA's math library flushes subnormal numbers to zero.
+        exact = {"enable_reflect_ftz": False} if self.is_nvidia else {}
+        return {**options, "enable_fp_fusion": True, **exact}
+
+
+@cache
+def _version() -> str:
+    """PyTorch's builds for ROCm bring Triton under another name."""
+    for name in ("triton", "triton-rocm", "pytorch-triton-rocm", "pytorch-triton"):
+        for found in metadata.distributions(name=name):
+            number = tuple(map(int, re.findall(r"\d+", found.version)[:2]))
+            if not _VERSIONS[0] <= number <= _VERSIONS[1]:
+                raise Error(
+                    f"error: Treadle works with Triton 3.6 to 3.9, but this is {found.version}: "
+                    "pip install 'treadle[triton]'"
+                )
+            return f"{name} {found.version}"
+    raise missing_extra("triton", "compiling for a GPU")

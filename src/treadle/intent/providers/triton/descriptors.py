@@ -1,0 +1,60 @@
+"""Legalisation: the loads that take Triton's descriptor form, which the copy engine (TMA) runs.
+
+The rules are those of `tl.make_tensor_descriptor`. A descriptor costs each instance a write to
+global memory, so only operands of a product in a loop get one.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from treadle.intent.gpu import ops as gpu
+from treadle.intent.providers.launching.backend import VECTOR, Alignment
+from treadle.ir.core import Op, Value
+
+_MOST_AXES, _LONGEST_BOX = 5, 256
+
+
+class Descriptor(NamedTuple):
+    """`axes` are the view's, with the contiguous one last. `box` has a block's extent on each."""
+
+    view: Value
+    axes: tuple[int, ...]
+    box: tuple[Value | int, ...]
+
+
+def choose_descriptors(program: Op, alignment: Alignment) -> dict[Op, Descriptor]:
+    # The engine's reads are not ordered with the threads' writes.
+    changing = {at for *pair, _ in program["overlaps"] for at in pair}
+    views = gpu.body_of(program).args[len(program["dimensions"]) :]
+    units = {
+        views[at]: program["unit"][at]
+        for at in alignment.views
+        if program["parameters"][at].access == "in" and at not in changing and not program["wide"]
+    }
+    chosen = {}
+    for loop in (op for op in program.walk() if op.name == "scf.for"):
+        body = loop.regions[0].entry.ops
+        for operand in (x for op in body if op.kind is gpu.DOT for x in op.operands[:2]):
+            while operand.op and operand.op.kind is gpu.TRANSPOSE:
+                operand = operand.op["source"]
+            load = operand.op
+            is_operand = load in body and load.kind is gpu.LOAD and load["view"] in units
+            if is_operand and (descriptor := _descriptor(load, units[load["view"]])):
+                chosen[load] = descriptor
+    return chosen
+
+
+def _descriptor(load: Op, unit: int) -> Descriptor | None:
+    view = load["view"]
+    rank, element = len(view.type.shape), view.type.element
+    if not load.get("origin") or not load.get("aligned") or unit not in load["axes"]:
+        return None
+    extents = gpu.shape_of(load.result)
+    row = extents[load["axes"].index(unit)] * element.bytes
+    # Triton multiplies f32 without the matrix units, from registers.
+    if rank > _MOST_AXES or row < VECTOR or max(extents) > _LONGEST_BOX or element.bits > 16:
+        return None
+    axes = (*(axis for axis in range(rank) if axis != unit), unit)
+    box = dict(zip(load["axes"], load.result.type.shape, strict=True))
+    return Descriptor(view, axes, tuple(box.get(axis, 1) for axis in axes))
