@@ -107,7 +107,7 @@ def matmul(a, b, _):
     return a.astype(float) @ b.astype(float)
 
 
-matmul_batched = matmul_bf16 = matmul_int8 = matvec = matmul
+matmul_batched = matmul_bf16 = matmul_f16 = matmul_int8 = matvec = matmul
 
 
 def matmul_bias_relu(x, weight, bias, _):
@@ -125,6 +125,9 @@ def flash_attention(q, k, v, scale, _):
 def causal_attention(q, k, v, scale, _):
     visible = np.tri(q.shape[1], dtype=bool)
     return softmax(np.where(visible, q @ k.mT * scale, -np.inf), None) @ v
+
+
+causal_attention_f16 = causal_attention
 
 
 def linear_attention(q, k, v, _):

@@ -125,6 +125,11 @@ def _attention(d, *shape):
     return *inputs, max(shape[2], 1) ** -0.5, result
 
 
+def _halved(make):
+    """The same arguments, with the arrays in f16."""
+    return lambda *size: [x.astype("f2") if isinstance(x, np.ndarray) else x for x in make(*size)]
+
+
 K, M = 1 << 10, 1 << 20
 _FLAT = (4 * K,), (M,), (16 * M,)
 _WIDE = (16, 256), (512, 2048), (4096, 4096)
@@ -175,8 +180,14 @@ _TABLE = [
     Example("attention", "causal_attention", _attention, _HEADS),
     Example("recurrences", "linear_attention", _linear_attention, _HEADS),
 ]
+# For a GPU's matrix units. They are no rows of the CPU's benchmark.
+_HALF = [
+    Example("products", "matmul_f16", _halved(lambda d, m, k, n: (d(m, k), d(k, n), out(m, n))),
+            _CUBES, tolerance=2**-10),
+    Example("attention", "causal_attention_f16", _halved(_attention), _HEADS, tolerance=2**-9),
+]
 # fmt: on
-EXAMPLES = {example.name: example for example in _TABLE}
+EXAMPLES = {example.name: example for example in _TABLE + _HALF}
 
 
 class Problem(NamedTuple):

@@ -24,7 +24,7 @@ def weigh(scores, seen, v):
         seen=seen,
         peak=peak,
         total=I.reduce.sum(weights, axis=1),
-        values=I.matmul(weights, v, acc_dtype=I.f32),
+        values=I.matmul(I.cast(weights, v.dtype), v, acc_dtype=I.f32),
     )
 
 
@@ -95,3 +95,26 @@ def causal_attention(
             operands=(q[h, :, :], positions, scale),
         )
         out[h, :, :] = summary.values / summary.total[:, None]
+
+
+@treadle.kernel
+def causal_attention_f16(
+    q: I.In[I.f16, ("H", "T", "D")],
+    k: I.In[I.f16, ("H", "T", "D")],
+    v: I.In[I.f16, ("H", "T", "E")],
+    scale: I.f32,
+    out: I.Out[I.f16, ("H", "T", "E")],
+):
+    # The products take f16, as a GPU's matrix units do. Scores and sums are f32.
+    heads, tokens, features = out.shape
+    positions = I.indices(I.domain(0, tokens))
+    for h in I.parallel(I.domain(0, heads)):
+        summary = I.region_fold(
+            source=(k[h, :, :], v[h, :, :], positions),
+            axis=0,
+            summarize=earlier_keys,
+            combine=merge,
+            identity=no_keys(tokens, features),
+            operands=(q[h, :, :], positions, scale),
+        )
+        out[h, :, :] = I.cast(summary.values / summary.total[:, None], I.f16)

@@ -27,6 +27,11 @@ def matmul_bf16(
 
 
 @treadle.kernel
+def matmul_f16(a: I.In[I.f16, ("M", "K")], b: I.In[I.f16, ("K", "N")], c: I.Out[I.f16, ("M", "N")]):
+    c[:, :] = I.cast(I.matmul(a[:, :], b[:, :], acc_dtype=I.f32), I.f16)
+
+
+@treadle.kernel
 def matmul_int8(a: I.In[I.i8, ("M", "K")], b: I.In[I.i8, ("K", "N")], c: I.Out[I.i32, ("M", "N")]):
     c[:, :] = I.matmul(a[:, :], b[:, :], acc_dtype=I.i32)
 

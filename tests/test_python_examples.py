@@ -46,7 +46,7 @@ both_targets = pytest.mark.parametrize("target", ["cpu", "reference"])
 def rationed(cases):
     """Each case on both targets. A layout compiles anew, so most products wait for conformance."""
     for name, *rest in cases:
-        slow = name.startswith("matmul_") or name.endswith("_attention")
+        slow = name.startswith("matmul_") or "_attention" in name
         yield pytest.param(name, "reference", *rest)
         yield pytest.param(name, "cpu", *rest, marks=[pytest.mark.conformance] * slow)
 
