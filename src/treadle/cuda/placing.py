@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple, TypeVar
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treadle.cuda.driver import Card, Tensor, card_at, card_index, stream_for, tensor_of
+from treadle.cuda.driver.tensors import torch_dtype, torch_stream
 from treadle.loom.arguments import Parameter, bind, mark_written, scalar, suits, wrong_dtype
 from treadle.support.errors import Error
 
@@ -36,7 +38,7 @@ class Span:
         start, stop, _ = part.indices(self.size)
         return Span(self.queue, self.address + start, max(stop - start, 0))
 
-    def view(self, dtype: Any) -> NDArray[Any]:
+    def view(self, dtype: type[np.generic]) -> NDArray[Any]:
         """A copy on the host, once the queue's work is done."""
         copy, (card, stream) = np.empty(self.size, np.uint8), self.queue
         card.synchronize(stream)
@@ -56,6 +58,8 @@ def placed(
     It runs on the arrays' card, or else on `card`. If all arrays are PyTorch's and on that card, it
     is queued on PyTorch's current stream. Otherwise it has ended when this returns.
     """
+    if usual := _of_torch(card, parameters, values):
+        return work(*usual)
     bound, hosted, resident, indices = list(values), [], [], set()
     queue = None
     for at, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
@@ -90,6 +94,32 @@ def placed(
         for at, address, array in zip(hosted, addresses, arrays, strict=True):
             bound[at] = Span(queue, address, array.nbytes)
         return work(queue, bound)
+
+
+def _of_torch(
+    card: Card, parameters: Sequence[Parameter], values: Sequence[Any]
+) -> tuple[Queue, list[Any]] | None:
+    """The short way, if there are arrays and each is a tensor on `card` that needs no remark."""
+    torch = sys.modules.get("torch")
+    if torch is None or torch.version.hip:
+        return None
+    bound: list[Any] = []
+    written, queue = [], None
+    for (name, type, writes, elements), x in zip(parameters, values, strict=True):
+        if type is not None:
+            bound.append(scalar(name, type, x))
+            continue
+        if not (isinstance(x, torch.Tensor) and x.is_cuda and x.get_device() == card.index):
+            return None
+        is_plain = x.layout is torch.strided and not (x.is_neg() or x.is_conj())
+        if not (is_plain and x.is_contiguous() and suits(torch_dtype(x.dtype), elements)):
+            return None
+        queue = queue or Queue(card, torch_stream(card.index))
+        bound.append(Span(queue, x.data_ptr(), x.nbytes))
+        written += [x] * writes
+    for x in written:
+        mark_written(x)
+    return queue and (queue, bound)
 
 
 def _checked(kernel: str, parameter: Parameter, value: Any, stream: int | None) -> Tensor:

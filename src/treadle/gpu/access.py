@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import gcd
-from typing import Any
+from typing import Any, NamedTuple
 
 from treadle.gpu.build import ThreadBuilder, is_word
 from treadle.gpu.ops import ACTION, ADVANCE, ITEM
 from treadle.ir.core import Op, Region, Type, Value
 from treadle.ir.table import OpKind
 from treadle.loom import folds
-from treadle.loom.build import Operand, Values
+from treadle.loom.build import Operand, Values, size_of
 from treadle.loom.integers import DIVISIONS
 from treadle.loom.lowering.items import ATOMIC, CHECK, LOAD, OUT_OF_BOUNDS, STORE
 from treadle.loom.types import BUFFER, I32, Scalar, element_of, length_of
@@ -29,15 +29,25 @@ def space_of(pointer: Value) -> str:
     return {"wave.data": "constant", "wave.pointer": "generic"}.get(op.name) or op["memory_space"]
 
 
-class AccessBuilder(ThreadBuilder):
+class Addressing(NamedTuple):
     """Each argument starts on a multiple of `least`, and of its elements' size up to `most`.
 
-    `reads` gathers the buffers that are loaded from.
+    With `wave_bases`, a wave has registers of its own for a base address. If `strict`, an access
+    that may be misaligned has to be made in pieces.
     """
 
-    def __init__(self, args: Values = (), least: int = 1, most: int = 1) -> None:
+    least: int
+    most: int
+    wave_bases: bool
+    strict: bool
+
+
+class AccessBuilder(ThreadBuilder):
+    """`reads` gathers the buffers that are loaded from."""
+
+    def __init__(self, args: Values, addressing: Addressing) -> None:
         super().__init__(args)
-        self.least, self.most = least, most
+        self.addressing = addressing
         self.reads: set[Value] = set()
 
     def emit(
@@ -85,8 +95,9 @@ class AccessBuilder(ThreadBuilder):
     def _load(self, type: Type, pointer: Value, offset: Value, mask: Value | None) -> Value:
         element = element_of(type)
         if mask is None or self.known(mask) == 1:
-            place = self._place(pointer, offset, element)
-            value = self.emit("wave.load", [type], **place).result
+            (value,) = self._access(
+                type, pointer, offset, lambda place: self.emit("wave.load", [type], **place).results
+            )
             self.reads.add(pointer)
             if space_of(pointer) in ("private", "generic"):
                 self.levels[value] = ITEM
@@ -104,7 +115,12 @@ class AccessBuilder(ThreadBuilder):
     def _store(self, value: Value, pointer: Value, offset: Value, mask: Value | None) -> None:
         element = element_of(value.type)
         if mask is None or self.known(mask) == 1:
-            self.emit("wave.store", value=value, **self._place(pointer, offset, element))
+            self._access(
+                value.type,
+                pointer,
+                offset,
+                lambda at: self.emit("wave.store", value=value, **at).results,
+            )
             return
 
         def one(at: int) -> None:
@@ -114,20 +130,46 @@ class AccessBuilder(ThreadBuilder):
         for at in range(length_of(value.type)):
             one(at)
 
+    def _access(
+        self, type: Type, pointer: Value, offset: Value, make: Callable[[dict[str, Any]], Values]
+    ) -> Values:
+        """Where not even the elements are known to be aligned, the address decides the width."""
+        element, size = element_of(type), size_of(type)
+        place, position = self._place(pointer, offset, element), offset
+        widths = {gcd(size, WIDEST), element.bytes}
+        if not self.addressing.strict or place["align"] >= element.bytes:
+            return make(place)
+        if space_of(pointer) == "generic":
+            position = self.add(self.address(pointer), offset)
+        else:
+            widths = {width for width in widths if width <= self._base(pointer, element)}
+
+        def widest(left: list[int]) -> Values:
+            if not left:
+                return make(place)
+            fits = self.compare("eq", self.apply("andi", self.low(position), left[-1] - 1), 0)
+            aligned = {**place, "align": left[-1]}
+            return self.branch(fits, lambda: make(aligned), lambda: widest(left[:-1]), likely=True)
+
+        return widest(sorted(widths))
+
+    def _base(self, pointer: Value, element: Scalar) -> int:
+        """A buffer's own alignment."""
+        space, (least, most, *_) = space_of(pointer), self.addressing
+        promised: int = self.recall("alignment", pointer) or 1
+        if space == "global":
+            return max(promised, least, min(element.bytes, most))
+        return promised if space == "generic" else WIDEST
+
     def _place(self, pointer: Value, offset: Value, element: Scalar = I32) -> dict[str, Any]:
         """An address as the hardware takes it: a wave's base, a lane's word, and a constant."""
-        base = self.recall("alignment", pointer) or 1
         space = space_of(pointer)
-        if space == "global":
-            base = max(base, self.least, min(element.bytes, self.most))
-        elif space != "generic":
-            base = WIDEST
-        align = gcd(base, self.facts(offset).multiple, WIDEST)
+        align = gcd(self._base(pointer, element), self.facts(offset).multiple, WIDEST)
         if space in ("workgroup", "private"):
             return {"buffer": pointer, "offset": self.low(offset), "align": align}
         rest, constant = folds.split(offset)
         shared, own = self.constant(0), rest
-        if not is_word(self.facts(rest)):
+        if self.addressing.wave_bases and not is_word(self.facts(rest)):
             shared, own = self.apart(rest)
         if not is_word(self.facts(own)):
             shared, own = self.constant(0), rest

@@ -137,6 +137,14 @@ class ThreadBuilder(Builder):
         fits = (function not in _SIGNED and all(map(is_word, facts))) or (
             function not in _UNSIGNED and signed
         )
+        if not fits and function == "cmpi":
+            tight = [
+                self.tight(x) if is_word(f) else x for x, f in zip(op.operands, facts, strict=True)
+            ]
+            narrow = super().apply(function, *tight, to=to, **op.attrs)
+            if narrow is not result:
+                self.scope.shared["wide", narrow] = result
+            return narrow
         if not fits or (function[:3] == "shr" and not 0 <= facts[1].low <= facts[1].high < 32):
             return result
         if function == "divsi" and facts[0].low == -(1 << 31):

@@ -8,7 +8,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from treadle.gpu import promises
-from treadle.gpu.access import AccessBuilder, space_of
+from treadle.gpu.access import AccessBuilder, Addressing, space_of
 from treadle.gpu.threads import MOST_ITEMS, ThreadLowering
 from treadle.ir.core import Op, Value
 from treadle.ir.rewrite import remove_dead_code
@@ -44,11 +44,10 @@ class Entry(NamedTuple):
         return [op for op in ops if op.name == "buffer.alloca" and op["memory_space"] == space]
 
 
-def lower(kernel: Kernel, machine: Callable[..., ThreadLowering], least: int, most: int) -> Entry:
-    """`least` and `most` bound the buffers' alignment, as `AccessBuilder` describes."""
+def lower(kernel: Kernel, machine: Callable[..., ThreadLowering], addressing: Addressing) -> Entry:
     counts, size = _geometry(kernel)
     arguments, lengths = _arguments(kernel, kernel.body.args)
-    b = AccessBuilder([*arguments, *lengths.values()], least, most)
+    b = AccessBuilder([*arguments, *lengths.values()], addressing)
     for length in lengths.values():
         b.bound(length, Facts(0, 2**60))
     lowering = machine(b, kernel, _BODY, counts, size)

@@ -56,7 +56,7 @@ class ThreadLowering(TeamLowering):
             self.coordinates[name] for name in ("workitem.id", "workgroup.size")
         )
         position = b.add(x, b.mul(width, b.add(y, b.mul(height, z))))
-        self.items = total = b.mul(width, b.mul(height, depth))
+        self.population = total = b.mul(width, b.mul(height, depth))
         b.bound(total, Facts(1, MOST_ITEMS))
         b.bound(position, Facts(0, b.facts(total).high - 1))
         self.lane = b.apply("remui", position, self.lanes)

@@ -81,6 +81,15 @@ def test_the_other_ops_agree_with_reference(suite, tmp_path):
     agree(getattr(op_cases, suite)(), EXITS if suite == "barriers" else BRANCH, tmp_path)
 
 
+@pytest.mark.parametrize("layout", ["gfx11-generic", "gfx1201"])
+def test_amds_fragment_layouts_agree_with_reference(layout, driver, tmp_path):
+    cases = [
+        case._replace(inputs=tuple(f"{type}/plain" for type in case.inputs))
+        for case in op_cases.matrices(32, layout.removesuffix("-generic"))
+    ]
+    assert not Trial(cases, Setting(2, 64, guard=None)).differences(tmp_path, "cuda", layout)
+
+
 DIVERGING = [
     Case(
         """%n = index.cast %a : i32 to index
@@ -175,7 +184,7 @@ def test_random_kernels_agree_with_reference(seed, driver):
 
 @pytest.mark.parametrize(
     "path",
-    sorted(set(EXAMPLES.glob("*.loom")) - {EXAMPLES / "wmma.loom"}),
+    sorted(EXAMPLES.glob("*.loom")),
     ids=lambda path: path.stem,
 )
 def test_the_examples_pass_their_cases(path, driver):
@@ -231,6 +240,36 @@ def test_arrays_on_the_card_are_used_where_they_lie(driver):
         launch = driver.records("launch")[-1]
         assert int.from_bytes(launch.parameters[0], "little") == data.ctypes.data + start
         assert launch.card == 1
+
+
+def test_pytorchs_tensors_run_on_its_current_stream(driver, monkeypatch):
+    import torch
+
+    class Resident(torch.Tensor):
+        is_cuda = True
+
+        def get_device(self):
+            return 0
+
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 0x7000, raising=False)
+    copy = launcher(COPY, "%a: buffer, %b: buffer")
+    x, y = (torch.arange(n, n + 8, dtype=torch.int32).as_subclass(Resident) for n in (0, 10))
+    copy(x[1:], y)
+    copy(np.full(4, 7, np.int32), y[4:])
+    assert y.tolist() == [1, 2, 3, 4, 7, 7, 7, 7] and (x._version, y._version) == (0, 2)
+    assert [launch.stream for launch in driver.records("launch")] == [0x7000] * 2
+    for message, wrong in {"contiguous": x[::2], "dtype float32": x.float()}.items():
+        with pytest.raises(treadle.Error, match=message):
+            copy(wrong, y)
+
+
+def test_a_view_may_start_at_any_byte(driver):
+    body = COPY.replace("%a[%o0]", "%a[%from]").replace("%b[%o0]", "%b[%from]")
+    copy, data = launcher(body, "%from: offset, %a: buffer, %b: buffer"), np.arange(64, dtype="u1")
+    for start in (0, 1, 2, 4, 8, 16):
+        out = np.zeros(64, np.uint8)
+        copy(start, data, out)
+        assert out.tolist() == [at * (start <= at < start + 16) for at in range(64)]
 
 
 def test_wrong_arrays_are_refused(driver):

@@ -9,6 +9,7 @@ from treadle.amdgpu.chips import TRIPLE, Chip, chip_named
 from treadle.amdgpu.compiler.waves import AmdLowering
 from treadle.amdgpu.objects import link
 from treadle.codegen.target import Target
+from treadle.gpu.access import Addressing
 from treadle.gpu.emit import Conventions, KernelEmitter, emit
 from treadle.gpu.fitting import is_matrix, laid_out, with_lanes
 from treadle.gpu.lower import Entry, lower
@@ -55,7 +56,8 @@ class Compilation:
         return link(self.stage("object"))
 
     def _lower(self, kernel: Kernel) -> Entry:
-        entry = lower(kernel, partial(AmdLowering, self.chip), 1, 4 if self.aligned else 1)
+        addressing = Addressing(1, 4 if self.aligned else 1, wave_bases=True, strict=False)
+        entry = lower(kernel, partial(AmdLowering, self.chip), addressing)
         for space, limit in ("workgroup", self.chip.lds), ("private", _PRIVATE_LIMIT):
             laid_out(entry, space, limit, kernel.name, self.chip.name)
         return entry

@@ -12,7 +12,7 @@ from treadle.cuda.chips import DEEPEST_BLOCK, Chip, chip_named
 from treadle.cuda.compiler.emit import PtxEmitter
 from treadle.cuda.compiler.warps import LANES, NvidiaLowering
 from treadle.cuda.ptxas import assemble
-from treadle.gpu.access import WIDEST
+from treadle.gpu.access import WIDEST, Addressing
 from treadle.gpu.emit import emit
 from treadle.gpu.fitting import laid_out, with_lanes
 from treadle.gpu.lower import Entry, lower
@@ -79,7 +79,8 @@ class Compilation:
         return assemble(self.stage("asm"), self.chip.name)
 
     def _lower(self, kernel: Kernel) -> Entry:
-        entry = lower(kernel, partial(NvidiaLowering, self.chip), self.alignment, self.alignment)
+        addressing = Addressing(self.alignment, self.alignment, wave_bases=False, strict=True)
+        entry = lower(kernel, partial(NvidiaLowering, self.chip), addressing)
         laid_out(entry, "private", _PRIVATE_LIMIT, kernel.name, self.chip.name)
         if entry.size and entry.size[2] > DEEPEST_BLOCK:
             message = (

@@ -7,11 +7,11 @@ from typing import Any
 
 from treadle.cuda.chips import Chip
 from treadle.cuda.compiler.members import MEMBERS, resolve_members
+from treadle.cuda.compiler.products import product
 from treadle.gpu.ops import ACTION, COPY, GROUP, ITEM, WAVE
 from treadle.gpu.threads import ThreadLowering
 from treadle.ir.core import Op, Value
 from treadle.loom.types import I1, I32, element_of
-from treadle.support.errors import Unsupported
 
 LANES = 32
 _REGISTERS = {
@@ -33,7 +33,7 @@ class NvidiaLowering(ThreadLowering):
         b = self.b
         self.warp = b.constant(-1, I32)  # The lanes that exist.
         if not self.filled:
-            beyond = b.sub(b.mul(b.add(self.subgroup, 1), LANES), self.items)
+            beyond = b.sub(b.mul(b.add(self.subgroup, 1), LANES), self.population)
             self.warp = b.apply("shrui", self.warp, b.apply("maxsi", b.low(beyond), 0))
 
     def finish(self) -> None:
@@ -144,6 +144,4 @@ class NvidiaLowering(ThreadLowering):
         return b.add(total, b.apply("shrsi", found, scale)) if scale else found
 
     def product(self, op: Op) -> Value:
-        raise Unsupported(
-            f"{op.name} in AMD's fragment layout cannot run on {self.chip.name}", op.span
-        )
+        return product(self, op)

@@ -28,7 +28,7 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: np.dtype[Any]
-    index: int
+    index: int  # type: ignore[assignment]
     writeable: bool
     owner: Any
 
@@ -63,6 +63,10 @@ def stream_for(arrays: Iterable[Any], index: int) -> int | None:
     given = list(arrays)
     if not given or not all(map(is_tensor, given)):
         return None
+    return torch_stream(index)
+
+
+def torch_stream(index: int) -> int:
     return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(index))
 
 
@@ -75,7 +79,7 @@ def tensor_of(name: str, value: Any, stream: int | None = None) -> Tensor:
     if is_tensor(value) and stream is not None:
         if value.layout is not sys.modules["torch"].strided or value.is_conj() or value.is_neg():
             raise Error(f"error: argument '{name}' must be a plain, dense tensor")
-        shape, dtype = tuple(value.shape), _torch_dtype(value.dtype)
+        shape, dtype = tuple(value.shape), torch_dtype(value.dtype)
         return Tensor(
             value.data_ptr(), shape, value.stride(), dtype, value.get_device(), True, value
         )
@@ -118,7 +122,7 @@ def _dlpack_dtype(code: int, bits: int) -> np.dtype[Any]:
 
 
 @cache
-def _torch_dtype(dtype: Any) -> np.dtype[Any]:
+def torch_dtype(dtype: Any) -> np.dtype[Any]:
     name = str(dtype).removeprefix("torch.")
     return dtype_named(
         name if name in NARROW_FLOATS or name in np.sctypeDict else f"V{dtype.itemsize}"
