@@ -17,6 +17,7 @@ from ctypes import (
     memmove,
     string_at,
 )
+from functools import partial
 from shutil import which
 
 import numpy as np
@@ -24,6 +25,7 @@ from witnesses import require
 
 from treadle.amdgpu.emulator import Emulator
 from treadle.amdgpu.objects import CodeObject
+from treadle.amdgpu.runner import Pointer
 from treadle.support.errors import Error
 
 INVALID_VALUE, NO_DEVICE, LAUNCH_FAILURE = 1, 100, 719
@@ -40,6 +42,11 @@ CALLS = {
     "hipMemcpy": [c_void_p, c_void_p, c_size_t, c_int],
     "hipModuleLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, OUT, OUT],
     "hipDeviceSynchronize": [],
+    "hipSetDevice": [c_int],
+    "hipMemsetAsync": [c_void_p, c_int, c_size_t, c_void_p],
+    "hipMemcpyAsync": [c_void_p, c_void_p, c_size_t, c_int, c_void_p],
+    "hipStreamSynchronize": [c_void_p],
+    "hipStreamIsCapturing": [c_void_p, POINTER(c_int)],
 }
 _C_TYPES = {c_uint: "unsigned", c_int: "int", c_size_t: "unsigned long"}
 _ERROR_NAMES = """const char *hipGetErrorName(int e) {
@@ -68,6 +75,8 @@ class StandIn:
         self.target = target
         self.status = 0  # Once it is not 0, every call fails with it.
         self.memory, self.modules, self.functions, self.queue = {}, [], [], []
+        self.streams, self.waits = [], 0
+        self.graph = None  # While it is a list, work goes there and not to the queue.
         self._table = (c_void_p * len(CALLS)).in_dll(CDLL(path), "table")
         self._callbacks = [CFUNCTYPE(c_int, *CALLS[name])(self._guarded(name)) for name in CALLS]
         self._table[:] = [cast(callback, c_void_p) for callback in self._callbacks]
@@ -85,10 +94,10 @@ class StandIn:
         return call
 
     def _from(self, address):
-        """The rest of the allocation that holds a device address."""
-        for base, block in self.memory.items():
+        """The place of a device address in its allocation."""
+        for base, block in reversed(self.memory.items()):
             if 0 <= address - base < block.size:
-                return block[address - base :]
+                return Pointer(block, address - base)
         raise LookupError(address)
 
     def hipInit(self, flags):
@@ -119,36 +128,62 @@ class StandIn:
         return 0
 
     def hipMalloc(self, out, size):
-        out[0] = base = max(self.memory, default=0x7E00 << 32) + (1 << 32)
+        out[0] = base = max(0x7E0000 << 32, *self.memory, 0) + (1 << 32)
         self.memory[base] = np.full(size, 0xCD, "u1")
 
     def hipFree(self, address):
         del self.memory[address]
 
     def hipMemcpy(self, target, source, size, kind):
-        block = self._from({1: target, 2: source}[kind])
+        place = self._from({1: target, 2: source}[kind])
+        block = place.array[place.offset :]
         assert size <= block.size and not self.queue
         memmove(*((block.ctypes.data, source) if kind == 1 else (target, block.ctypes.data)), size)
 
     def hipModuleLaunchKernel(self, function, *rest):
-        *shape, shared, _, parameters, extra = rest
-        assert not parameters and (extra[0], extra[2], extra[4]) == (1, 2, 3) and all(shape)
+        *shape, shared, stream, parameters, extra = rest
         code, kernel = self.functions[function - 1]
-        segment = string_at(extra[1], c_size_t.from_address(extra[3]).value)
+        assert bool(parameters) != bool(extra) and all(shape)
+        if extra:
+            assert (extra[0], extra[2], extra[4]) == (1, 2, 3)
+            segment = string_at(extra[1], c_size_t.from_address(extra[3]).value)
         arguments = []
-        for slot in kernel.arguments:
-            value = segment[slot.offset : slot.offset + slot.size]
-            assert len(value) == slot.size
+        for at, slot in enumerate(kernel.arguments):
+            value = segment[slot.offset :] if extra else string_at(parameters[at], slot.size)
+            assert len(value := value[: slot.size]) == slot.size
             if slot.is_buffer:
                 address = int.from_bytes(value, "little")
-                value = self._from(address) if address else np.empty(0, "u1")
+                value = self._from(address) if address > 256 else np.empty(0, "u1")
             arguments.append(value)
-        self.queue.append((code, kernel, arguments, tuple(shape[:3]), tuple(shape[3:]), shared))
+        launch = code, kernel, arguments, tuple(shape[:3]), tuple(shape[3:]), shared
+        self._queue(partial(Emulator().launch, *launch), stream)
 
     def hipDeviceSynchronize(self):
+        assert self.graph is None
+        self.waits += 1
         try:
             while self.queue:
-                Emulator().launch(*self.queue.pop(0))
+                self.queue.pop(0)()
         except Error:
             self.status = LAUNCH_FAILURE
         return self.status
+
+    def hipSetDevice(self, device):
+        assert device == 0
+
+    def hipMemsetAsync(self, address, byte, size, stream):
+        place = self._from(address)
+        self._queue(partial(place.array[place.offset :][:size].fill, byte), stream)
+
+    def hipMemcpyAsync(self, target, source, size, kind, stream):
+        return self.hipDeviceSynchronize() or self.hipMemcpy(target, source, size, kind)
+
+    def hipStreamSynchronize(self, stream):
+        return self.hipDeviceSynchronize()
+
+    def hipStreamIsCapturing(self, stream, out):
+        out[0] = self.graph is not None
+
+    def _queue(self, work, stream):
+        self.streams.append(stream or 0)
+        (self.queue if self.graph is None else self.graph).append(work)

@@ -110,11 +110,11 @@ def build(args: argparse.Namespace) -> int:
     provider, kernel = provider_of(args.target), kernel_at(args.file)
     translation = kernel.translation(values("--constexpr", args.constexpr))
     signature = Signature(translation.name, translation.op, {})
-    given = Data(signature, values("--arg", args.arg))
+    Data(signature, given := values("--arg", args.arg))
     samples = [Shapes(signature, shape).typical() for shape in shapes(args.shape)]
     stages = provider.stages(translation, args.target)
     if args.shape:
-        stages.specialize(samples[0].sizes, given.scalars())
+        stages.specialize(samples[0].sizes, {**translation.defaults, **given})
     *earlier, last = stages.STAGES
     stage = args.stage or last
     if stage not in stages.STAGES:

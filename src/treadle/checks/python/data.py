@@ -50,10 +50,6 @@ class Data:
         for recipe in _RECIPES if self.integers else ("any", "ones"):
             yield self.make(sample, recipe)
 
-    def scalars(self) -> dict[str, Any]:
-        plain = [parameter for parameter in self._signature.parameters if not parameter.access]
-        return {each.name: self._given.get(each.name, _scalar(each, "any")) for each in plain}
-
     def make(self, sample: Sample, recipe: str) -> list[Any]:
         signature, random = self._signature, np.random.default_rng(list(sample.sizes.values()))
         shapes = [signature.shape(parameter, sample.sizes) for parameter in signature.parameters]

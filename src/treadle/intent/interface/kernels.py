@@ -131,10 +131,25 @@ def compile(
 
 
 def generate(
-    kernel: Kernel, *, target: str = "cpu", constexprs: Mapping[str, Any] | None = None
+    kernel: Kernel,
+    *,
+    target: str = "cpu",
+    constexprs: Mapping[str, Any] | None = None,
+    sizes: Mapping[str, int] | None = None,
 ) -> Generated:
-    """The code for row-major arrays that do not overlap. The target need not be this machine."""
-    return provider_of(target).stages(_kernel(kernel).translation(constexprs), target)
+    """The code for row-major arrays that do not overlap. The target need not be this machine.
+
+    With the `sizes` of its dimensions, code for a GPU is what a call of that shape would run.
+    """
+    translation = _kernel(kernel).translation(constexprs)
+    stages = provider_of(target).stages(translation, target)
+    if sizes is not None:
+        names = translation.op["dimensions"]
+        is_whole = isinstance(sizes, Mapping) and set(sizes) == set(names)
+        if not is_whole or not all(type(n) is int and 0 <= n < 2**63 for n in sizes.values()):
+            raise Error(f"error: sizes must give a whole number for each of {', '.join(names)}")
+        stages.specialize(sizes, translation.defaults)
+    return stages
 
 
 def _kernel(value: object) -> Kernel:

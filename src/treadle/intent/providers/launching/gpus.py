@@ -67,15 +67,16 @@ def gpu_at(place: Place) -> Gpu:
 
 def gpu_for(chip: str | None) -> Gpu:
     """For arrays on the host. With no chip named, it is the card that is present."""
-    from treadle.amdgpu.hip import has_card
+    from treadle.amdgpu.hip import HipError, has_card
 
     if chip and chip.startswith("sm_"):
         return _Nvidia(None)
-    if chip is None:
-        with suppress(CudaError):
+    with suppress(CudaError):
+        if chip is None:
             return _Nvidia(None)
-    if has_card() and runs_on(chip or "", (card := _Amd(None)).chip):
-        return card
+    with suppress(HipError):
+        if has_card() and runs_on(chip or "", (card := _Amd(None)).chip):
+            return card
     if chip is None:
         raise Error(
             "error: no GPU can be used here (treadle doctor says why); name a chip to run on the "

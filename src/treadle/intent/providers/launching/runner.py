@@ -78,7 +78,7 @@ class OnGpus(Runner):
         device = self._at(place) if place else self.for_host()
         if not runs_on(self.chip or "", device.chip):
             raise Error(
-                f"error: {self.signature.name} is compiled for {self.chip}, but the GPU is an "
+                f"error: {self.signature.name} is compiled for {self.chip}, but the GPU is a "
                 f"{device.chip}"
             )
         return device

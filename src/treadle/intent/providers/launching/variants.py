@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
-from math import gcd
+from math import gcd, prod
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from treadle.intent.interface.binding import (
     Bound,
     Signature,
     is_written,
+    number,
     numpy_dtype,
     output_strides,
     share_memory,
@@ -22,6 +23,8 @@ from treadle.intent.interface.binding import (
 from treadle.intent.providers.launching.arrays import Remote, remote
 from treadle.intent.providers.launching.backend import VECTOR, Alignment
 from treadle.support.errors import Error
+
+_APART = 52  # Made-up addresses differ above this bit.
 
 Views = Mapping[int, NDArray[Any]]
 
@@ -73,13 +76,17 @@ def assumptions_of(signature: Signature, bound: Bound) -> tuple[Variant, Alignme
 
 def made_up(signature: Signature, sizes: Mapping[str, int], scalars: Mapping[str, Any]) -> Bound:
     """A call on separate, aligned arrays that are row-major unless declared otherwise."""
-    arguments = []
+    arguments: list[Any] = []
     for at, parameter in enumerate(signature.parameters):
-        shape = signature.shape(parameter, sizes)
-        layout = shape, output_strides(parameter, shape), numpy_dtype(parameter)
-        arguments.append(
-            remote(at + 1 << 52, *layout) if parameter.access else scalars[parameter.name]
-        )
+        shape, dtype = signature.shape(parameter, sizes), numpy_dtype(parameter)
+        if not parameter.access:
+            arguments.append(number(parameter, scalars.get(parameter.name, 1)))
+        elif prod(max(extent, 1) for extent in shape) >> _APART - 4:
+            raise Error(f"error: no GPU has memory for '{parameter.name}', of shape {tuple(shape)}")
+        else:
+            arguments.append(
+                remote(at + 1 << _APART, shape, output_strides(parameter, shape), dtype)
+            )
     return Bound([sizes[name] for name in signature.dimensions], arguments)
 
 
