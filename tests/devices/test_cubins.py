@@ -55,6 +55,8 @@ def test_a_wrong_launch_is_refused(driver):
         "grid of .* is too large": lambda: launch(1, 1.0, x, x, grid=(1, 70000)),
         "'3' of saxpy_f32 must start on a multiple of 16": lambda: launch(1, 1.0, OnCard(x[1:]), x, grid=1),
         "'2' must be a value that fits 4 bytes": lambda: launch(1, x, x, x, grid=1),
+        r"does float arithmetic on it \(FFMA\); write 2.0": lambda: launch(1, 2, x, x, grid=1),
+        "does integer arithmetic on it": lambda: launch(8.0, 2.0, x, x, grid=1),
         "did you mean 'saxpy_f32'": lambda: kernels["saxpy"],
         "runs on cuda, not on cpu": lambda: treadle.load("saxpy.cubin", device="cpu"),
     }.items():  # fmt: skip

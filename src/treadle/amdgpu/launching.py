@@ -15,10 +15,10 @@ from treadle.amdgpu.runner import Checked, Runner, Triple
 from treadle.amdgpu.usage import uses
 from treadle.gpu.operands import (
     FLOAT_TYPES,
-    FLOATS,
     INTEGER_TYPES,
     byte_count,
     can_change,
+    check_kind,
     extents,
     value_bytes,
 )
@@ -125,23 +125,9 @@ def _device_address(slot: Argument, value: Any) -> bytes:
 
 
 def _check_kind(chip: Chip, kernel: KernelCode, slot: Argument, value: Any) -> None:
-    """Refuses `2` where the code wants `2.0`, and the reverse. A typed value is taken as meant."""
-    if type(value) not in (int, float) or not value or value % 1 or slot.size not in FLOATS:
-        return
-    if _stated_type(slot) in FLOAT_TYPES | INTEGER_TYPES:
-        return
-    is_integer = type(value) is int
-    if is_integer and abs(value) >> np.finfo(FLOATS[slot.size]).nmant:
-        return  # These may well be a float's bits.
-    given, other = ("integer", "float") if is_integer else ("float", "integer")
-    found = uses(chip, kernel, slot.offset)
-    if other in found and given not in found:
-        meant, bits = float(value) if is_integer else int(value), 8 * slot.size
-        short, long = ("i", "int") if is_integer else ("f", "float")
-        raise Error(
-            f"error: argument '{slot.name}' is the {given} {value}, but {kernel.name} does "
-            f"{other} arithmetic on it ({found[other]}); write {meant}, or to keep the {given}, "
-            f"{short}{bits}:{value} (in Python, np.{long}{bits}({value}))"
+    if _stated_type(slot) not in FLOAT_TYPES | INTEGER_TYPES:
+        check_kind(
+            kernel.name, slot.name, slot.size, value, lambda: uses(chip, kernel, slot.offset)
         )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -12,7 +12,8 @@ import numpy as np
 from treadle.cuda.chips import DEEPEST_BLOCK, MOST_BLOCKS
 from treadle.cuda.driver import Card, card_index
 from treadle.cuda.placing import Queue, placed
-from treadle.gpu.operands import byte_count, can_change, extents, value_bytes
+from treadle.cuda.usage import uses
+from treadle.gpu.operands import byte_count, can_change, check_kind, extents, value_bytes
 from treadle.loom.arguments import Parameter, is_tensor
 from treadle.sass.containers import Kernel, info
 from treadle.support.errors import Error
@@ -38,6 +39,7 @@ class CubinKernel:
             for x in code.attributes
             if x.code == info.KPARAM_INFO
         }
+        self._uses = cache(lambda at: uses(code, *code.parameters[at]))
         self._function = cache(lambda card: card.function(code.cubin.data, code.name))
 
     def run(self, values: Sequence[Any], grid: Any, block: Any, shared: Any = 0) -> None:
@@ -59,6 +61,7 @@ class CubinKernel:
                     arrays[at] = Parameter(name, None, written)
             else:
                 packed.append(value_bytes(name, size, value))
+                check_kind(self.name, name, size, value, partial(self._uses, at))
 
         def work(queue: Queue, spans: list[Any]) -> None:
             for at, span in zip(arrays, spans, strict=True):

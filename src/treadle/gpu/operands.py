@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -40,6 +41,30 @@ def can_change(name: str, value: Any) -> bool:
     """Machine code does not say what it writes, so whatever can be written counts."""
     given = array(name, value)
     return given.flags.writeable and not (given.size and 0 in given.squeeze().strides)
+
+
+def check_kind(
+    kernel: str, name: str, size: int, value: Any, uses: Callable[[], Mapping[str, str]]
+) -> None:
+    """Refuses `2` where the code wants `2.0`, and the reverse. A typed value is taken as meant.
+
+    `uses` gives an instruction that reads the argument, by `integer` and by `float`.
+    """
+    if type(value) not in (int, float) or not value or value % 1 or size not in FLOATS:
+        return
+    is_integer = type(value) is int
+    if is_integer and abs(value) >> np.finfo(FLOATS[size]).nmant:
+        return  # These may well be a float's bits.
+    given, other = ("integer", "float") if is_integer else ("float", "integer")
+    found = uses()
+    if other in found and given not in found:
+        meant, bits = float(value) if is_integer else int(value), 8 * size
+        short, long = ("i", "int") if is_integer else ("f", "float")
+        raise Error(
+            f"error: argument '{name}' is the {given} {value}, but {kernel} does "
+            f"{other} arithmetic on it ({found[other]}); write {meant}, or to keep the {given}, "
+            f"{short}{bits}:{value} (in Python, np.{long}{bits}({value}))"
+        )
 
 
 def value_bytes(name: str, size: int, value: Any, stated: str | None = None) -> bytes:

@@ -9,7 +9,7 @@ from ctypes import c_char_p, c_int, c_size_t, c_uint, c_void_p
 from pathlib import Path
 from typing import Any
 
-from treadle.support.errors import Error
+from treadle.gpu.errors import DriverError
 
 NAMES = ("libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "/opt/rocm/lib/libamdhip64.so")
 PCI_DEVICES = Path("/sys/bus/pci/devices")
@@ -32,15 +32,8 @@ _ARGUMENTS: dict[str, list[Any]] = {
 }
 
 
-class HipError(Error):
+class HipError(DriverError):
     """HIP is missing, or one of its calls failed."""
-
-    def __init__(self, problem: str) -> None:
-        super().__init__(problem)
-        self.problem = problem
-
-    def __str__(self) -> str:
-        return f"error: {self.problem}"
 
 
 class Hip:

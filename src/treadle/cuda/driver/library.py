@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-from treadle.support.errors import Error
+from treadle.gpu.errors import DriverError
 from treadle.support.extras import require
 
 _HINTS = {
@@ -18,15 +18,8 @@ _HINTS = {
 }
 
 
-class CudaError(Error):
+class CudaError(DriverError):
     """CUDA is missing, or one of its calls failed."""
-
-    def __init__(self, problem: str) -> None:
-        super().__init__(problem)
-        self.problem = problem
-
-    def __str__(self) -> str:
-        return f"error: {self.problem}"
 
 
 @cache
