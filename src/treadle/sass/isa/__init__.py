@@ -16,6 +16,7 @@
 The opcode of a word is `word & 0xFFF`.
 """
 
+from treadle.sass.isa.chips import CHIPS, InstructionSet, has_table, instruction_set
 from treadle.sass.isa.instruction import (
     CONTROL_MASK,
     NO_BARRIER,
@@ -38,8 +39,11 @@ from treadle.sass.isa.instruction import (
     Target,
     registers_of,
 )
+from treadle.sass.isa.listing import format_control, parse_control, words
+from treadle.sass.isa.syntax import EncodingError, format_instruction, parse_instruction
 
 __all__ = [
+    "CHIPS",
     "CONTROL_MASK",
     "NO_BARRIER",
     "PT",
@@ -52,12 +56,21 @@ __all__ = [
     "Address",
     "Constant",
     "Control",
+    "EncodingError",
     "Float",
     "Immediate",
     "Instruction",
+    "InstructionSet",
     "Name",
     "Operand",
     "Register",
     "Target",
+    "format_control",
+    "format_instruction",
+    "has_table",
+    "instruction_set",
+    "parse_control",
+    "parse_instruction",
     "registers_of",
+    "words",
 ]

@@ -15,7 +15,9 @@ ZERO = 255  # The number of RZ, and of URZ on every chip.
 TRUE = 7  # The number of PT and UPT.
 CONSTANT_NUMBER = {"R": ZERO, "UR": ZERO, "P": TRUE, "UP": TRUE}
 NO_BARRIER = 7
+WORD = 16  # Bytes.
 CONTROL_SHIFT = 105
+REUSE_SHIFT = 122
 CONTROL_MASK = (1 << 21) - 1 << CONTROL_SHIFT
 
 
@@ -106,7 +108,7 @@ class Instruction(NamedTuple):
     operands: tuple[Operand, ...] = ()
     guard: Register | None = None  # None where the instruction always runs.
     hidden: tuple[Register, ...] = ()  # What nvdisasm omits: sm_80's memory descriptor.
-    residue: int = 0  # The bits in which the word differs from what the fields above give.
+    residue: int = 0  # The bits in which the word differs from what the fields above give. Rare.
 
     def registers(self) -> list[Register]:
         """Every register named: the guard, then from left to right, then the hidden ones."""

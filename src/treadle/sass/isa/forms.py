@@ -1,0 +1,175 @@
+"""A form: the words that share an opcode and a layout of operands, and what each bit means.
+
+Every bit below the control codes is fixed, in a `Field`, in a `Choice`, in the guard, or silent:
+nvdisasm prints the same whatever it holds. A form never claims a word that it would misprint.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+from treadle.sass.isa.fields import Field, reader
+from treadle.sass.isa.instruction import Control
+from treadle.sass.isa.tokens import Layout, Tokens
+
+OPCODE = 0xFFF
+GUARD_SHIFT = 12
+GUARD = 15 << GUARD_SHIFT
+
+
+class Choice(NamedTuple):
+    """Bits that together select marks. Of two values with the same marks, the first is usual."""
+
+    slots: tuple[int, ...]  # Places in `Form.marks`.
+    mask: int
+    options: dict[int, tuple[str, ...]]
+
+
+class Role(NamedTuple):
+    """How many registers a field reads and writes: as usual, unless the bits of `mask` say else."""
+
+    usual: tuple[int, int]
+    mask: int
+    options: dict[int, tuple[int, int]]
+
+
+class Scheduling(NamedTuple):
+    """The control codes that a form takes. A code is the stall count plus 16 if yield is set."""
+
+    codes: int = 0  # A bit for each code that is legal without reuse flags,
+    reuse_codes: int = 0  # and with them.
+    reuse: tuple[tuple[int, int], ...] = ()  # Pairs of a reuse bit and the field that it marks.
+    write_barrier: bool = False
+    read_barrier: bool = False
+
+    def allows(self, control: Control) -> bool:
+        """The fourth reuse flag is never printed or refused. ptxas sets it on sparse products."""
+        flags = control.reuse & 7
+        if flags & ~sum(1 << bit for bit, _ in self.reuse) or (flags > 5 and not control.yield_bit):
+            return False
+        code = control.stall | control.yield_bit << 4
+        return bool((self.reuse_codes if flags else self.codes) >> code & 1)
+
+
+class Form:
+    """`marks` holds `pieces` runs of modifiers, and then the operands' marks as in `Tokens`."""
+
+    def __init__(
+        self,
+        mnemonic: str,
+        guard: str,
+        layout: Layout,
+        mask: int,
+        value: int,
+        pieces: int,
+        marks: Sequence[str],
+        fields: tuple[Field, ...],
+        choices: Sequence[Choice],
+        exclusions: Sequence[tuple[int, int]] = (),
+        scheduling: Scheduling = Scheduling(),  # noqa: B008 (immutable)
+        roles: Sequence[Role] = (),
+        rank: int = 0,
+    ) -> None:
+        self.mnemonic = mnemonic
+        self.guard = guard  # The guard's register file, or "" if there can be none.
+        self.layout = layout
+        self.mask = mask  # The fixed bits.
+        self.value = value  # One of the form's words: the fixed bits, and the usual silent ones.
+        self.pieces = pieces
+        self.marks = marks
+        self.fields = fields
+        self.choices = choices
+        self.exclusions = exclusions  # Pairs of a mask and a value that nvdisasm prints otherwise.
+        self.scheduling = scheduling
+        self.roles = roles  # One for each field.
+        self.role_mask = reduce(or_, (role.mask for role in roles), 0)
+        self.rank = rank  # How many more common forms have this mnemonic and layout.
+        self.choice_mask = sum(choice.mask for choice in choices)
+        self.field_mask = reduce(or_, (field.mask for field in fields), 0)  # Two may overlap.
+
+    def holds(self, word: int) -> bool:
+        if (word ^ self.value) & self.mask:
+            return False
+        for mask, value in self.exclusions:
+            if word & mask == value:
+                return False
+        return all(word & choice.mask in choice.options for choice in self.choices)
+
+    def marks_of(self, word: int) -> tuple[str, tuple[str, ...]]:
+        """The modifiers and the operands' marks of a word that this form holds."""
+        marks = list(self.marks)
+        for slots, mask, options in self.choices:
+            for slot, mark in zip(slots, options[word & mask], strict=True):
+                marks[slot] = mark
+        return "".join(marks[: self.pieces]), tuple(marks[self.pieces :])
+
+    def tokens(self, word: int) -> Tokens:
+        return Tokens(self.mnemonic, self.layout, *self.marks_of(word), reader(self.fields)(word))
+
+    def templates(self, word: int, reuse: int = 0) -> tuple[str, list[str]]:
+        """The modifiers, and each operand's text with `%s` for its numbers."""
+        modifiers, marks = self.marks_of(word)
+        flagged = [field for bit, field in self.scheduling.reuse if reuse >> bit & 1]
+        rest, operands, field = iter(marks), [], 0
+        for kinds in self.layout:
+            text = next(rest)
+            for _ in kinds:
+                mark = next(rest)
+                if field in flagged:
+                    mark = "|.reuse" + mark[1:] if mark[:1] == "|" else ".reuse" + mark
+                text += "%s" + mark
+                field += 1
+            operands.append(text)
+        return modifiers, operands
+
+    def select(self, modifiers: str, marks: tuple[str, ...]) -> int | None:
+        """The bits of the choices that give these modifiers and marks, if any do."""
+        wanted = dict(enumerate(map(_essence, marks), self.pieces))
+        chosen = {slot for choice in self.choices for slot in choice.slots}
+        if any(_essence(self.marks[at]) != mark for at, mark in wanted.items() if at not in chosen):
+            return None
+        pieces = [[(mark, 0)] for mark in self.marks[: self.pieces]]
+        for slots, _, options in self.choices:
+            fitting = [
+                (own[0] if slots[0] < self.pieces else "", bits)
+                for bits, own in options.items()
+                if all(
+                    at < self.pieces or wanted[at] == _essence(mark)
+                    for at, mark in zip(slots, own, strict=True)
+                )
+            ]
+            if slots[0] < self.pieces:
+                pieces[slots[0]] = fitting
+            else:
+                pieces.append(fitting[:1])
+        return next(_spellings(modifiers, pieces), None)
+
+    def place(self, selected: int, numbers: Sequence[int]) -> int | None:
+        """The unguarded word with these choices and numbers, if the form has one."""
+        word, filled = self.value & ~(self.choice_mask | self.field_mask) | selected, 0
+        for field, number in zip(self.fields, numbers, strict=True):
+            bits, mask = field.place(number), field.mask
+            if bits is None or (bits ^ word) & mask & filled:
+                return None
+            word |= bits
+            filled |= mask
+        return word if self.holds(word) else None
+
+
+def _essence(mark: str) -> str:
+    """Forms differ in where they put spaces, and a closing bar among suffixes."""
+    return mark.replace(" ", "").replace("|.", ".").rstrip("|") + "|" * ("|" in mark)
+
+
+def _spellings(text: str, pieces: list[list[tuple[str, int]]]) -> Iterator[int]:
+    """Each way to spell `text` with one option from each piece, as the options' bits."""
+    if not pieces:
+        yield from () if text else (0,)
+        return
+    for option, bits in pieces[0]:
+        if text.startswith(option):
+            for rest in _spellings(text[len(option) :], pieces[1:]):
+                yield bits | rest
