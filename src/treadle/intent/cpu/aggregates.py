@@ -7,6 +7,7 @@ from functools import partial, reduce
 from typing import Any
 
 from treadle.intent.analysis.bounds import outside
+from treadle.intent.analysis.monoids import only_function
 from treadle.intent.cpu import ops as cpu
 from treadle.intent.cpu.monoids import FUSED, Monoid, adding, extreme, in_words
 from treadle.intent.cpu.sizes import ceiling, quotient
@@ -153,18 +154,10 @@ def _at_ends(c: Construction, op: Op, function: str, identity: Value) -> Any:
     return c.tensor(op.result, make, mask)
 
 
-def _function(op: Op) -> str | None:
-    """The lanewise function of its two arguments that an op's region is, if it is no more."""
-    body = op.regions[0].entry
-    first, last = body.ops[0], body.ops[-1]
-    if len(body.ops) == len(body.args) == 2 and last.operands == first.results:
-        return first.kind.lanewise if {*first.operands} == {*body.args} else None
-    return None
-
-
 @handles(kir.REDUCE.name)
 def _reduce(c: Construction, op: Op) -> list[Any]:
-    inputs, shape, function = c.all(op.operands), c.shape(op.operands[0]), _function(op)
+    inputs, shape = c.all(op.operands), c.shape(op.operands[0])
+    function = only_function(op.regions[0])
     monoid = Monoid(c.all(op["identities"]), c.closure(op))
     if function in ("maximumf", "minimumf") and c.capabilities.vector_bits:
         monoid = extreme(c.b, monoid.identities[0], least=function == "minimumf")
@@ -274,7 +267,9 @@ def _product(
 def _sum_of_products(c: Construction, op: Op) -> list[Any] | None:
     """A sum from zero of two factors that are each broadcast along a kept axis is a contraction."""
     (terms,), (type,), (start,) = op.operands, _elements(op), c.all(op["identities"])
-    if terms.op is None or terms.op.kind is not kir.MAP or _function(terms.op) not in _TIMES:
+    if terms.op is None or terms.op.kind is not kir.MAP:
+        return None
+    if only_function(terms.op.regions[0]) not in _TIMES:
         return None
     if type.bits < 32 or not c.reuse.once(terms) or folds.elements(start) != (0,):
         return None

@@ -8,11 +8,12 @@ import numpy as np
 
 from treadle.intent.analysis.bounds import outside
 from treadle.intent.analysis.effects import name_of, needs_written, shape_of, source_of
+from treadle.intent.analysis.monoids import only_function
 from treadle.intent.kir import ops as kir
 from treadle.intent.reference import races
 from treadle.intent.reference.frames import Frame, Step, plans, runs
 from treadle.intent.reference.memory import Allocation, Memory
-from treadle.intent.reference.scalars import only_function, region_function
+from treadle.intent.reference.scalars import region_function
 from treadle.intent.reference.values import alike, compact, lifted, spread
 from treadle.ir.core import Op, Value
 from treadle.loom.numbers import dtype_of

@@ -51,15 +51,6 @@ def region_function(region: Region) -> Callable[..., list[Array]]:
     return apply
 
 
-def only_function(region: Region) -> str | None:
-    """The lanewise function that a combining region is, if it is just one."""
-    *ops, end = region.entry.ops
-    plain = len(ops) == 1 and ops[0].results == end.operands
-    return (
-        ops[0].kind.lanewise if plain and set(ops[0].operands) == set(region.entry.args) else None
-    )
-
-
 def _function(op: Op) -> Function:
     if op.name == "scf.select":
         return _select

@@ -9,9 +9,10 @@ from math import prod
 import numpy as np
 
 from treadle.intent.analysis.bounds import outside
+from treadle.intent.analysis.monoids import only_function
 from treadle.intent.kir import ops as kir
 from treadle.intent.reference.frames import Frame, Step, plans, runs
-from treadle.intent.reference.scalars import only_function, region_function
+from treadle.intent.reference.scalars import region_function
 from treadle.intent.reference.values import (
     cause_of,
     compact,
