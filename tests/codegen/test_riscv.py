@@ -14,6 +14,7 @@ from example_trials import kernel_of_example, middling, small, try_example, veri
 from pitfalls import PITFALLS, try_pitfall
 from python_trials import Case, difference
 from riscv_machine import loom_launcher, riscv
+from same_bits import TRIALS
 from witnesses import share
 
 import treadle
@@ -107,6 +108,13 @@ def test_pitfall(name):
 def test_random_python_kernel(seed):
     for bits in LENGTHS:
         assert difference(Case(seed), riscv(bits)) is None
+
+
+@conformance
+@pytest.mark.parametrize("name", share(TRIALS, "integers", "atomics", "fault_in_a_task"))
+def test_exactly_as_cpu(name):
+    for bits in LENGTHS:
+        TRIALS[name](riscv(bits))
 
 
 @pytest.fixture

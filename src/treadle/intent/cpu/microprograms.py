@@ -11,6 +11,10 @@ from treadle.loom.build import Builder
 from treadle.loom.types import BUFFER, I1, I16, I32, I64, Scalar, length_of, vector
 
 _HEIGHTS = (ROWS, 4, 2, 1)
+_NAMES = (
+    *(f"{matrix}_{part}" for matrix in "abc" for part in ("data", "offset", "stride")),
+    *("step", "rows", "panels", "depth", "adds"),
+)
 
 
 def panel_width(element: Scalar, target: Target) -> int:
@@ -29,7 +33,8 @@ class Tile(NamedTuple):
     pairs: bool
 
     def build(self, symbol: str, target: Target) -> Op:
-        b = Builder([Value(type) for type in (*(BUFFER, I64, I64) * 3, I64, I64, I64, I64, I1)])
+        types = *(BUFFER, I64, I64) * 3, I64, I64, I64, I64, I1
+        b = Builder([Value(type, name) for type, name in zip(types, _NAMES, strict=True)])
         left, a, lda, right, start, ldb, out, c, ldc, step, rows, panels, depth, adds = (
             b.root.block.args
         )

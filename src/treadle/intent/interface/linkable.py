@@ -108,7 +108,7 @@ class Linkable(Stages):
     }
 
     @lazy
-    def symbol(self) -> str:  # type: ignore[override]
+    def symbol(self) -> str:
         return f"{self._kernel.name}_call"
 
     @lazy

@@ -6,6 +6,7 @@ import pytest
 from example_trials import middling, try_example, verify_strided
 from pitfalls import PITFALLS, try_pitfall
 from python_trials import Case, difference
+from same_bits import TRIALS
 from witnesses import require, share
 
 from benchmarks.problems import EXAMPLES
@@ -36,3 +37,8 @@ def test_pitfall(name):
 @pytest.mark.parametrize("seed", share(range(24), 1))
 def test_random_kernel(seed):
     assert difference(Case(seed, strided=seed % 4 == 0), "mojo") is None
+
+
+@pytest.mark.parametrize("name", share(TRIALS, "f32", "fault_in_a_task"))
+def test_exactly_as_cpu(name):
+    TRIALS[name]("mojo")

@@ -71,6 +71,7 @@ class Printer(Body):
         self.status = self.named("status", "ptr")
         self.cells: dict[Op, Lanes] = {}  # The blocks of the heap that every exit frees.
         self.is_task = False
+        self.quoted = ""
         self.span: Span | None = None
 
     def define(self, symbol: str, name: str, names: Sequence[str]) -> list[Lanes]:
@@ -124,6 +125,16 @@ class Printer(Body):
         value = op.get(field)
         return None if value is None else self.values[value]
 
+    def comment(self, text: str) -> None:
+        self.line("# " + ascii(text)[1:-1].replace("{", "{{").replace("}", "}}"))
+
+    def quote(self, op: Op) -> None:
+        """Shows the author's line that an op comes from, unless that was the last one shown."""
+        line = op.span.excerpt().partition("\n")[0].strip() if op.span else ""
+        if line and line != self.quoted:
+            self.comment(line)
+            self.quoted = line
+
     def release(self) -> None:
         for cell in self.cells.values():
             self.line("release({})", cell)
@@ -163,6 +174,7 @@ def _if(printer: Printer, op: Op, condition: Lanes) -> list[Lanes]:
 def _for(
     printer: Printer, op: Op, lower: Lanes, upper: Lanes, step: Lanes, *inits: Lanes
 ) -> list[Lanes]:
+    printer.quote(op)
     carried = [printer.variable(init) for init in inits]
     counter = printer.variable(lower, "k")
     with printer.inside(printer.open("while {} < {:5}:", counter, bare(upper))):
@@ -228,8 +240,7 @@ def _reserve(printer: Printer, op: Op, size: Lanes) -> Lanes:
 
 
 def _fail(printer: Printer, op: Op, *details: Lanes) -> None:
-    message = ascii(printer.messages[op["site"]])[1:-1]
-    printer.line("# " + message.replace("{", "{{").replace("}", "}}"))
+    printer.comment(printer.messages[op["site"]])
     for at, word in enumerate([printer.constant("i64", 1, op["site"] + 1), *details][:8]):
         printer.line(f"store({{}}, status, {8 * at})", word)
     printer.leave()
