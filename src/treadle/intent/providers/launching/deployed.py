@@ -10,9 +10,9 @@ from treadle.intent.interface.binding import Bound, Signature
 from treadle.intent.interface.compiled import Callee
 from treadle.intent.providers import DESCRIPTION
 from treadle.intent.providers.launching import description
+from treadle.intent.providers.launching.calling import OnGpus
 from treadle.intent.providers.launching.calls import Call, Executable, Loaded, plan_arguments
 from treadle.intent.providers.launching.gpus import Gpu, gpu_named
-from treadle.intent.providers.launching.runner import OnGpus
 from treadle.intent.providers.launching.variants import unmet
 from treadle.support.errors import Error
 from treadle.support.files import read_bytes

@@ -6,7 +6,7 @@ An address is whatever `allocation` and `staged` give, and takes only the additi
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from ctypes import addressof, c_int32, memmove
 from functools import cache, partial
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 Launch = Callable[[Sequence[int], Sequence[int], Sequence[Any], int, int], None]
 
 
-class Gpu(Protocol):
+class Gpu(Hashable, Protocol):
     """A stream is its handle, and 0 is the default one."""
 
     chip: str

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import marshal
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from functools import cache, partial
-from typing import Any
 
 from treadle.codegen.cache import cached
 from treadle.codegen.target import Target
-from treadle.cpu.runtime.layout import Mode
 from treadle.intent.gpu.compiler import construct
 from treadle.intent.gpu.launch import Plan
 from treadle.intent.interface import winners
 from treadle.intent.interface.binding import Bound, Signature
-from treadle.intent.interface.compiled import Runner, Tuning, execute
+from treadle.intent.interface.compiled import Tuning
 from treadle.intent.interface.search import Config, Search, Trial
 from treadle.intent.interface.stages import Translation
-from treadle.intent.providers.launching.arrays import Anywhere, Remote, stream_of
+from treadle.intent.providers.launching.arrays import Remote, stream_of
 from treadle.intent.providers.launching.backend import Alignment, Backend, Binary, Slot, TooLarge
+from treadle.intent.providers.launching.calling import OnGpus
 from treadle.intent.providers.launching.calls import (
     Call,
     Executable,
@@ -27,68 +26,12 @@ from treadle.intent.providers.launching.calls import (
     copy_to_host,
     plan_arguments,
 )
-from treadle.intent.providers.launching.gpus import Gpu, gpu_at, gpu_for, runs_on
-from treadle.intent.providers.launching.shortcut import Shortcut
-from treadle.intent.providers.launching.variants import assumptions_of, require_elements, views_of
+from treadle.intent.providers.launching.gpus import Gpu
+from treadle.intent.providers.launching.variants import assumptions_of, views_of
 from treadle.ir.core import Op
-from treadle.support.errors import Error
 from treadle.support.timing import time_once
 
 _BATCH = 1_000_000  # Nanoseconds of launches in one timing, so that the wait at its end is lost.
-
-
-class OnGpus(Runner):
-    """Finds the GPU of a call. `chip` is that of the code, or None if it suits any."""
-
-    def __init__(self, signature: Signature, chip: str | None) -> None:
-        signature.memory = Anywhere()
-        self.signature, self.chip = signature, chip
-        self._at, self.for_host = cache(gpu_at), cache(partial(gpu_for, chip))
-        self._shortcut = Shortcut(signature, self._lasting, partial(execute, signature, self))
-
-    def call_for(self, bound: Bound, device: Gpu) -> Call:
-        raise NotImplementedError
-
-    def is_settled(self, bound: Bound, device: Gpu) -> bool:
-        """Whether later calls like this one would run the same code."""
-        return True
-
-    def builtin(self, mode: Mode, otherwise: Callable[..., Any]) -> Callable[..., Any]:
-        return (self._shortcut.run if mode is Mode.RUN else self._shortcut.call)(otherwise)
-
-    def ready(self, bound: Bound) -> None:
-        self._call(bound)
-
-    def launch(self, bound: Bound) -> Callable[[], object]:
-        return partial(self._call(bound).run, bound)
-
-    @contextmanager
-    def timed(self, call: Callable[..., None], values: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
-        bound = self.signature.bind(values)
-        with self._call(bound).resident(bound, restore=False) as launch:
-            yield (launch,)
-
-    def describe(self) -> dict[str, Any]:
-        return self.for_host().describe()
-
-    def _gpu(self, bound: Bound) -> Gpu:
-        views = views_of(bound)
-        require_elements(self.signature, views)
-        place = next((view.place for view in views.values() if isinstance(view, Remote)), None)
-        device = self._at(place) if place else self.for_host()
-        if not runs_on(self.chip or "", device.chip):
-            raise Error(
-                f"error: {self.signature.name} is compiled for {self.chip}, but the GPU is a "
-                f"{device.chip}"
-            )
-        return device
-
-    def _call(self, bound: Bound) -> Call:
-        return self.call_for(bound, self._gpu(bound))
-
-    def _lasting(self, bound: Bound) -> Call | None:
-        call = self._call(bound)
-        return call if self.is_settled(bound, call.loaded.gpu) else None
 
 
 class GpuRunner(OnGpus):

@@ -163,7 +163,7 @@ def _placement(
     addresses: Sequence[int], pairs: Sequence[tuple[int, int, int, int]], fixed: Sequence[Any]
 ) -> Hashable:
     """What the launch depends on beyond the layout. Unlike `==`, `repr` tells 0.0 from -0.0."""
-    found: Any = fixed and repr(fixed)
+    found: Hashable = repr(fixed) if fixed else None
     if reduce(or_, addresses) % VECTOR:
         found = found, *[address % VECTOR for address in addresses]
     for first, second, low, high in pairs:

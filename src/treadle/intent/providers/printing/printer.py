@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 from unicodedata import normalize
 
 from treadle.intent.providers.printing.code import Code, call, wrapped
@@ -45,9 +45,10 @@ class Library:
         return next(n for n in names if self._texts.setdefault(n, text(n)) == text(n))
 
     def needed(self, code: str) -> list[str]:
-        found, pending = set(), [code]
+        found: set[str] = set()
+        pending = [code]
         while pending:
-            names = self._texts.keys() & _WORD.findall(pending.pop()) - found
+            names = (self._texts.keys() - found).intersection(_WORD.findall(pending.pop()))
             found |= names
             pending += [self._texts[name] for name in names]
         return [text for name, text in self._texts.items() if name in found]
@@ -99,7 +100,7 @@ class Printer:
         bounds = [start, end, step] if step.text != "1" else [start, end][start.text == "0" :]
         return call("range", *bounds)
 
-    def nested(self, body: Block) -> Self:
+    def nested(self, body: Block) -> Printer:
         """A printer for another function of the same file."""
         return type(self)(body, self.library)
 

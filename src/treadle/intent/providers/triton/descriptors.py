@@ -39,8 +39,9 @@ def choose_descriptors(program: Op, alignment: Alignment) -> dict[Op, Descriptor
             while operand.op and operand.op.kind is gpu.TRANSPOSE:
                 operand = operand.op["source"]
             load = operand.op
-            is_operand = load in body and load.kind is gpu.LOAD and load["view"] in units
-            if is_operand and (descriptor := _descriptor(load, units[load["view"]])):
+            if load is None or load not in body or load.kind is not gpu.LOAD:
+                continue
+            if load["view"] in units and (descriptor := _descriptor(load, units[load["view"]])):
                 chosen[load] = descriptor
     return chosen
 
