@@ -1,0 +1,96 @@
+"""Puts a barrier between two accesses of one instance that may meet, one of them a write."""
+
+from __future__ import annotations
+
+from math import prod
+
+from treadle.intent.gpu import ops as gpu
+from treadle.ir.core import Block, Op, Value
+
+_COMMUTING = ("add", "max", "min", "and", "ori", "xor")
+
+
+class _Pending:
+    """Follows the accesses that no barrier has come after yet."""
+
+    def __init__(self, program: Op) -> None:
+        body, count = gpu.body_of(program), len(program["dimensions"])
+        views = body.args[count:]
+        self.overlaps = {frozenset((views[i], views[j])) for i, j, _ in program["overlaps"]}
+        self.buffers = {buffer.view for buffer in gpu.buffers_of(program)}
+        self.threads = program["warps"] * 64
+
+    def block(self, block: Block, pending: frozenset[Op]) -> frozenset[Op]:
+        ops = []
+        for op in block.ops:
+            if op.kind in gpu.ACCESSES:
+                if any(self.meet(earlier, op) for earlier in pending):
+                    ops.append(Op(gpu.BARRIER, span=op.span))
+                    pending = frozenset()
+                pending |= {op}
+            elif op.kind is gpu.BARRIER:
+                pending = frozenset()
+            elif op.name == "scf.if":
+                arms = [self.block(region.entry, pending) for region in op.regions]
+                pending = arms[0] | arms[1]
+            elif op.name in ("scf.for", "scf.while"):
+                inner = [each for each in op.walk() if each.kind in gpu.ACCESSES]
+                if any(self.meet(earlier, later) for earlier in pending for later in inner):
+                    ops.append(Op(gpu.BARRIER, span=op.span))
+                    pending = frozenset()
+                pending |= self.loop(op)
+            ops.append(op)
+        block.ops = ops
+        return pending
+
+    def loop(self, op: Op) -> frozenset[Op]:
+        """A first trip, and then one that follows another."""
+        left: frozenset[Op] = frozenset()
+        pending = left
+        for _ in range(2):
+            for region in op.regions:
+                pending = self.block(region.entry, pending)
+                left |= pending
+            if op.get("independent"):
+                pending = frozenset(each for each in pending if _view(each) in self.buffers)
+            pending = frozenset(map(_stale, pending))
+        return left
+
+    def meet(self, earlier: Op, later: Op) -> bool:
+        a, b = _view(earlier), _view(later)
+        if earlier.kind is later.kind is gpu.LOAD:
+            return False
+        if a is not b and frozenset((a, b)) not in self.overlaps:
+            return False
+        if earlier.kind is later.kind is gpu.ATOMIC and earlier["kind"] == later["kind"]:
+            relaxed = earlier["ordering"] == later["ordering"] == "relaxed"
+            return not (relaxed and later["kind"].startswith(_COMMUTING))
+        return not self.is_update(earlier, later)
+
+    def is_update(self, load: Op, store: Op) -> bool:
+        """Whether each element is stored by the one thread that has loaded it, and after that."""
+        if (load.kind, store.kind) != (gpu.LOAD, gpu.STORE) or load["view"] is not store["view"]:
+            return False
+        if load["coordinates"] != store["coordinates"] or "origin" not in load.attrs:
+            return False
+        pending, seen = [store["value"]], set()
+        while pending:
+            value = pending.pop()
+            if value.op and value not in seen and value.op.kind.lanewise:
+                pending += value.op.operands
+            seen.add(value)
+        return load.result in seen and prod(gpu.shape_of(load.result)) >= self.threads
+
+
+def _view(access: Op) -> Value:
+    view: Value = access["view"]
+    return view.op["view"] if view.op else view
+
+
+def _stale(access: Op) -> Op:
+    """The same access in an earlier trip, when its coordinates were others."""
+    return Op(access.kind, access.operands, (), access.attrs | {"coordinates": None})
+
+
+def add_barriers(program: Op) -> None:
+    _Pending(program).block(gpu.body_of(program), frozenset())

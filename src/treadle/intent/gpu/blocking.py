@@ -1,0 +1,225 @@
+"""Chooses block sizes: from a table by the kernel's structure, and from the classes of its sizes.
+
+The columns of a configuration are these. One that a row leaves out is chosen for the call.
+
+    block     the elements of a pointwise tile, and of the rows that share an instance
+    chunk     the elements that one trip of a reduction or a scan takes
+    whole     the most elements in a fragment that holds all of an axis
+    square    the side of a tile whose views run along different axes
+    rows, columns, depth   the tile of a product; a sum no longer than `shallow` has no loop
+    group     the row tiles that go through the column tiles together
+    slice     the length of a fold's slices, if it has products
+    warps, stages   passed on to the provider
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import NamedTuple
+
+from treadle.intent.gpu import ops as gpu
+from treadle.intent.gpu.aggregates import DOT_SIDE, IRREGULAR, dot_type
+from treadle.intent.gpu.construction import Construction
+from treadle.intent.gpu.fragments import volume
+from treadle.intent.gpu.memory import context_lanes
+from treadle.intent.gpu.sizes import power_of_two
+from treadle.intent.gpu.structure import Extent, Label, is_view, shape_of
+from treadle.intent.gpu.survey import Product, Survey
+from treadle.intent.kir import ops as kir
+from treadle.ir.core import Op, Value
+from treadle.support.errors import Error
+
+Config = Mapping[str, int]
+
+_PLAIN = {"block": 1024, "chunk": 4096, "whole": 16384, "square": 64, "least": 2, "even": 0}
+_PRODUCT = ("rows", "columns", "depth", "warps", "stages")
+_FOLD = ("rows", "slice", "warps", "stages")
+# By the bytes of an operand, 4 standing for more too. The first that fits the hardware leads.
+_PRODUCTS = {
+    1: [(128, 256, 128, 8, 3), (128, 128, 64, 4, 3), (256, 128, 128, 8, 3), (64, 128, 64, 4, 4)],
+    2: [(128, 256, 64, 8, 3), (128, 128, 32, 4, 3), (256, 128, 64, 8, 3), (128, 128, 64, 4, 4),
+        (128, 256, 64, 8, 4), (64, 128, 64, 4, 4), (64, 64, 32, 4, 4)],
+    4: [(128, 128, 16, 8, 3), (64, 64, 16, 4, 3), (128, 64, 16, 4, 3), (64, 64, 32, 4, 2)],
+}  # fmt: skip
+_FOLDS = {
+    2: [(128, 64, 8, 3), (64, 32, 4, 2), (128, 128, 8, 2), (64, 64, 4, 3), (128, 32, 8, 3)],
+    4: [(32, 32, 8, 2), (32, 16, 4, 2), (64, 32, 8, 2), (16, 32, 4, 2)],
+}
+_STREAMS = [
+    {"block": 512, "chunk": 2048, "square": 32},
+    {"block": 2048, "chunk": 8192, "warps": 4},
+    {"block": 4096, "chunk": 16384, "whole": 32768, "square": 128},
+    {"block": 256, "chunk": 1024, "whole": 4096, "square": 32},
+]
+_COLUMNS = {*_PLAIN, *_PRODUCT, *_FOLD, "group", "shallow"} - {"least", "even"}
+_LARGEST = 1 << 15
+_FEATURES = 128  # What the table takes a fold's other axes to be, in judging shared memory.
+_SEGMENT = 32  # Elements that lie side by side in memory and are worth one access.
+_SERIAL = 128  # The tile of an instance that runs a loop of the author's.
+
+
+class Cut(NamedTuple):
+    """Axes taken as one, in tiles of `size`. Tiles of `paired` cuts make a product's result."""
+
+    labels: tuple[Label, ...]
+    size: int
+    paired: bool = False
+
+
+def _rows(kernel: Op, capabilities: gpu.Capabilities) -> tuple[list[dict[str, int]], int]:
+    """The table for a kernel, and the bytes of its products' operands, if it has any."""
+    ops = list(kernel.walk())
+    products = [op for op in ops if op.kind is kir.CONTRACT and _has_two_sides(op, ops)]
+    width = max((x.bytes for op in products if (x := dot_type(op, capabilities))), default=0)
+    if not width:
+        return [{}, *_STREAMS], 0
+    if any(op.kind in (kir.REGION_FOLD, kir.REGION_SCAN) for op in ops):
+        rows = [dict(zip(_FOLD, row, strict=True)) for row in _FOLDS[4 if width > 2 else 2]]
+        needs = [(row["rows"] + 2 * row["slice"] * row["stages"]) * _FEATURES for row in rows]
+    else:
+        rows = [dict(zip(_PRODUCT, row, strict=True)) for row in _PRODUCTS[min(width, 4)]]
+        needs = [(row["rows"] + row["columns"]) * row["depth"] * row["stages"] for row in rows]
+    fitting = [
+        row for row, n in zip(rows, needs, strict=True) if n * width <= capabilities.shared_bytes
+    ]
+    return fitting or rows[1:2], width
+
+
+def _has_two_sides(op: Op, ops: Sequence[Op]) -> bool:
+    paired = len(op["reduce"]) + len(op["batch"])
+    sides = sum(len(shape_of(operand)) > paired for operand in op.operands)
+    return sides + any(each.kind is kir.PARALLEL for each in ops) >= 2
+
+
+def candidates(kernel: Op, capabilities: gpu.Capabilities | None = None) -> list[dict[str, int]]:
+    """Configurations worth timing, the default first."""
+    return [{}, *_rows(kernel, capabilities or gpu.Capabilities())[0][1:]]
+
+
+def settings(kernel: Op, capabilities: gpu.Capabilities, config: Config) -> dict[str, int]:
+    """Every column. Unless the configuration gives a product's tile, it may `shrink`."""
+    for name, number in config.items():
+        if name not in _COLUMNS:
+            raise Error(f"error: a GPU configuration has no '{name}'; it has {sorted(_COLUMNS)}")
+        free = name in ("stages", "group")
+        if not 1 <= number <= _LARGEST or not (free or number == power_of_two(number)):
+            wanted = "a number" if free else "a power of two"
+            raise Error(f"error: '{name}' must be {wanted} from 1 to {_LARGEST}, not {number}")
+    (row, *_), width = _rows(kernel, capabilities)
+    found = dict(_PLAIN)
+    views = filter(is_view, kernel.regions[0].entry.args)
+    if max((view.type.element.bytes for view in views), default=4) <= 2:
+        found["block"] *= 2
+    found |= {"rows": 64, "columns": 64, "depth": 32, "shallow": 64, "group": 8}
+    if width:
+        found |= {"whole": _LARGEST, "least": DOT_SIDE, "even": 1, "shrink": int(not config)}
+        found |= {"shallow": 256, "columns": 128} if "slice" in row else {"shallow": row["depth"]}
+    return {**found, **row, **config}
+
+
+def cuts_of(c: Construction, axes: Sequence[Label], survey: Survey, grid: bool) -> list[Cut]:
+    """Blocks for some axes of a workset, outermost first: across instances, or within one."""
+    sides = (_sides(c, product, axes) for product in survey.products)
+    rows, columns = max(sides, key=lambda pair: sum(map(bool, pair)), default=((), ()))
+    if rows or columns:
+        return _product_cuts(c, axes, survey, rows, columns, grid)
+    config, contiguous = c.config, survey.contiguous(axes)
+    outer, inner = volume(context_lanes(c)), _inner_volume(c, axes, survey)
+    most = config["block"] if grid else config["chunk"]
+    room = (min(most, _SERIAL) if survey.loops and inner == 1 and grid else most) // outer // inner
+    if len(axes) > 1 and inner == 1 and c.capabilities.flat_views and survey.is_flat(axes):
+        return [Cut(tuple(axes), max(room, 1))]
+    wide = max(config["chunk"] // outer, 1)
+    if len(contiguous) > 1 and inner == 1 and not survey.loops:
+        room = min(config["square"] ** 2, wide)
+    elif contiguous:
+        room = max(room, min(_SEGMENT, wide))
+    order, sizes = list(dict.fromkeys([*contiguous, *reversed(axes)])), {}
+    for label in order:
+        size = max(room, 1)
+        if label in contiguous[:-1]:
+            size = min(size, config["square"])
+        if not grid and not label.counter and label is order[-1] and len(order) == 1:
+            size = _fit(c, label.extent, config["whole"] // outer // inner) or size
+        if label is not order[-1] or isinstance(label.extent, int):
+            size = _fit(c, label.extent, size) or size
+        sizes[label], room = size, room // size
+    return [Cut((label,), sizes[label]) for label in reversed(order)]
+
+
+def _fit(c: Construction, extent: Extent, limit: int, least: int = 0) -> int | None:
+    if extent == 1:
+        return 1
+    return c.sizes.fit(c.extent(extent), limit, least or c.config["least"]) if limit > 1 else None
+
+
+def _inner_volume(c: Construction, axes: Sequence[Label], survey: Survey) -> int:
+    """About how many elements the largest tensor has for each position of the axes."""
+    taken = Counter(label.extent for label in (*axes, *c.bound) if not label.counter)
+    limit = c.config["chunk"]
+
+    def length(extent: Extent) -> int:
+        return (_fit(c, extent, limit) or limit) if c.structure.is_early(extent) else IRREGULAR
+
+    rests = [list((Counter(shape) - taken).elements()) for shape in survey.shapes]
+    return max((prod(map(length, rest)) for rest in rests), default=1)
+
+
+def _sides(
+    c: Construction, product: Product, axes: Sequence[Label]
+) -> tuple[tuple[Label, ...], tuple[Label, ...]]:
+    """The axes that a product of matrices has as its rows, and as its columns."""
+    op, sides = product.op, []
+    for labels, (own, other) in zip(product[1:], (op.operands, op.operands[::-1]), strict=True):
+        moving = [x for x in axes if _moves(c, x, own) and not _moves(c, x, other)][-1:]
+        if not (labels or moving) or not c.config["even"] or not dot_type(op, c.capabilities):
+            return (), ()
+        sides.append(tuple(x for x in axes if x in labels) if labels else tuple(moving))
+    return sides[0], sides[1]
+
+
+def _moves(c: Construction, label: Label, value: Value) -> bool:
+    return label.loop is not None and value in c.structure.varying(label.loop)
+
+
+def _product_cuts(
+    c: Construction,
+    axes: Sequence[Label],
+    survey: Survey,
+    rows: tuple[Label, ...],
+    columns: tuple[Label, ...],
+    grid: bool,
+) -> list[Cut]:
+    b, config = c.b, c.config
+    sizes = [max(config[name], DOT_SIDE) for name in ("rows", "columns")]
+    if survey.sliced and len(columns) == 1:
+        # Each tile of the columns would compute the slices' other products again.
+        sizes[1] = _fit(c, columns[0].extent, 2 * _FEATURES) or sizes[1] if rows else _SEGMENT
+        sizes[0] = max(sizes[0] // max(sizes[1] // _FEATURES, 1), DOT_SIDE)
+    sides, room = [rows, columns], config["whole"] // volume(context_lanes(c))
+    for at, side in enumerate(sides):
+        if len(side) > 1 and c.sizes.ask(
+            b.compare("sge", c.extent(side[-1].extent), 4 * sizes[at])
+        ):
+            sides[at] = side = side[-1:]  # Long enough to stay a box.
+        total = b.product(c.extent(label.extent) for label in side)
+        sizes[at] = min(c.sizes.fit(total, sizes[at], DOT_SIDE) or sizes[at], max(room, 1))
+        sizes[at] = sizes[at] if side else 1
+        room //= sizes[at]
+    cuts = [Cut((label,), 1) for label in axes if label not in sides[0] + sides[1]]
+
+    def paired() -> list[Cut]:
+        pairs = zip(sides, sizes, strict=True)
+        return [Cut(side, size, all(sides) and not survey.sliced) for side, size in pairs if side]
+
+    while grid and config["shrink"] and max(sizes) > 64 and not survey.sliced:
+        totals = [
+            (b.product(c.extent(x.extent) for x in cut.labels), cut) for cut in cuts + paired()
+        ]
+        count = b.product(b.tiles(total, b.constant(cut.size)) for total, cut in totals)
+        if not c.sizes.ask(b.compare("slt", count, c.capabilities.processors * 3 // 4)):
+            break
+        sizes[sizes[1] >= sizes[0]] //= 2
+    return cuts + paired()

@@ -1,0 +1,204 @@
+"""The recipes that move elements or work on each alone, and the steps that write them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from treadle.intent.analysis.bounds import OUT_OF_BOUNDS
+from treadle.intent.analysis.effects import name_of, source_of
+from treadle.intent.analysis.effects import shape_of as accessed_shape
+from treadle.intent.gpu import ops as gpu
+from treadle.intent.gpu.across import Monoid, across, monoid_of
+from treadle.intent.gpu.construction import (
+    Construction,
+    Coordinate,
+    Position,
+    element,
+    guards_of,
+    lanes_at,
+)
+from treadle.intent.gpu.fragments import Fragment, Lanes, lanes_of
+from treadle.intent.gpu.memory import Stored, View, access, define, held
+from treadle.intent.gpu.structure import is_identity, is_view, kept_axes, labels_of, shape_of
+from treadle.intent.kir import ops as kir
+from treadle.ir.core import Op, Value
+from treadle.loom.types import I1, INTEGERS
+
+_ATOMIC = ("addf", "addi", "maximumf", "minimumf", "maxsi", "minsi", "maxui", "minui", "andi")
+_ATOMIC += ("ori", "xori")  # type: ignore[assignment]
+
+
+def _iota(c: Construction, op: Op, position: Position) -> list[Fragment]:
+    return [position[0].index]
+
+
+def _broadcast(c: Construction, op: Op, position: Position) -> list[Fragment]:
+    first = Coordinate(c.b.constant(0))
+    return [c.at(op["source"], tuple(first if at is None else position[at] for at in op["axes"]))]
+
+
+def _reshape(c: Construction, op: Op, position: Position) -> list[Fragment]:
+    b, kept, before = c.b, kept_axes(op), shape_of(op["source"])
+    flat, moved = b.constant(0), []
+    for axis, extent in enumerate(shape_of(op.result)):
+        if axis not in kept.values() and extent != 1:
+            flat = b.add(b.mul(flat, c.extent(extent)), position[axis].index)
+            moved.append(position[axis])
+    rest = [axis for axis, extent in enumerate(before) if axis not in kept and extent != 1]
+    digits = b.digits(flat, [c.extent(before[axis]) for axis in rest])
+    inner = {axis: position[at] for axis, at in kept.items()}
+    guards = guards_of(moved if len(rest) == 1 and not kept else position)
+    inner |= {axis: Coordinate(digit, guards) for axis, digit in zip(rest, digits, strict=False)}
+    first = Coordinate(b.constant(0))
+    return [c.at(op["source"], tuple(inner.get(axis, first) for axis in range(len(before))))]
+
+
+def _map(c: Construction, op: Op, position: Position) -> list[Fragment]:
+    block = op.regions[0].entry
+    values = dict(zip(block.args, (c.at(x, position) for x in op.operands), strict=True))
+    for inner in block.ops:
+        xs = [values.get(x) or c.at(x) for x in inner.operands]
+        if inner.results:
+            values[inner.result] = c.scalar(inner, xs, position)
+    return xs
+
+
+def _coordinates(c: Construction, op: Op, position: Position) -> tuple[Position, list[Fragment]]:
+    """Where an access goes in its source, and what beside its position must hold for that."""
+    b, source, shape = c.b, source_of(op), accessed_shape(op)
+    extra = [c.either(op["valid"], position)] if op.get("valid") else []
+    found, checks = [], []
+    triples = zip(op["terms"], shape_of(source), c.structure.bounds.checked(op), strict=True)
+    for axis, (term, extent, checked) in enumerate(triples):
+        if is_identity(term, extent, shape):
+            found.append(position[term.axis])
+            continue
+        # A proof that a coordinate is in range takes it that the access has elements.
+        guards = tuple(b.compare("sgt", c.extent(n), 0) for n in shape)
+        if isinstance(term, kir.Range):
+            own = position[term.axis]
+            index = b.add(c.at(term.start), b.mul(own.index, c.at(term.step)))
+            part = c.slices.get(c.extent(shape[term.axis]))
+            sliced = part and part.start is c.at(term.start) and part.stop is c.extent(extent)
+            guards = (
+                *own.guards,
+                *(() if sliced else guards[: term.axis] + guards[term.axis + 1 :]),
+            )
+        else:
+            index = c.either(term, position)
+        if extra or checked or (isinstance(term, Value) and shape_of(term)):
+            guards = (*guards_of(position), *extra)
+        if checked:
+            checks.append(inside := b.compare("ult", index, c.extent(extent)))
+            message = f"an index is out of bounds for axis {axis} of "
+            message += name_of(source, c.structure.kernel)
+            c.report([*guards, b.negate(inside)], OUT_OF_BOUNDS, message)
+            guards = (*guards, inside)
+        found.append(Coordinate(index, tuple(x for x in guards if not x.number)))
+    return tuple(found), [*extra, *checks]
+
+
+def _load(c: Construction, op: Op, position: Position) -> list[Fragment]:
+    b, source = c.b, op["source"]
+    inner, conditions = _coordinates(c, op, position)
+    fill = c.either(op["fill"], position) if op.get("fill") else b.constant(0, element(op.result))
+    if not is_view(source):
+        return [b.masked(c.at(source, inner), conditions, fill)]
+    guards, indices = [*guards_of(position), *conditions], [at.index for at in inner]
+    plain = not op.get("valid") or fill is b.constant(0, fill.type)
+    return [access(c, gpu.LOAD, c.views[source], indices, guards, fill=None if plain else fill)]
+
+
+def position_of(c: Construction, value: Value) -> Position:
+    return tuple(c.bound[label] for label in labels_of(value))
+
+
+def _kept(c: Construction, op: Op) -> None:
+    """A recipe that is followed here and now."""
+    position = position_of(c, op.result)
+    if op not in c.structure.late or c.tiled.get(op, -1) < c.structure.last[op.result]:
+        define(c, op.result, held(c, op, position, c.follow(op, position)[0]))
+
+
+def _write(c: Construction, op: Op) -> None:
+    position, view = position_of(c, op["value"]), c.views[op["target"]]
+    value = c.at(op["value"], position)
+    inner, conditions = _coordinates(c, op, position)
+    guards, indices = [*guards_of(position), *conditions], [at.index for at in inner]
+    if op.kind is kir.STORE:
+        access(c, gpu.STORE, view, indices, guards, value=value)
+        return
+    # Each position of each iteration updates once, even if all do the same.
+    lanes = lanes_at([*(at for _, at in c.place.counters), *position])
+    fields: dict[str, Any] = {"kind": op.get("kind"), "ordering": op.get("ordering", "relaxed")}
+    if op.kind is kir.SCATTER:
+        monoid = monoid_of(c, op)
+        if monoid.function not in _ATOMIC:
+            return _exchange(c, monoid, view, indices, guards, lanes, value)
+        fields["kind"] = monoid.function
+    expected = op.get("expected") and c.either(op["expected"], position)
+    old = access(
+        c, gpu.ATOMIC, view, indices, guards, lanes, value=value, expected=expected, **fields
+    )
+    for result in op.results:
+        define(c, result, held(c, op, position, old))
+
+
+def _exchange(
+    c: Construction,
+    monoid: Monoid,
+    view: View | Stored,
+    indices: Sequence[Fragment],
+    guards: Sequence[Fragment],
+    lanes: Lanes,
+    value: Fragment,
+) -> None:
+    """Combines into memory by compare-and-swap, until every position has had its turn."""
+    b, lanes = c.b, tuple(dict.fromkeys([*lanes_of(indices), *lanes]))
+    guards = c.guarded(guards, lanes)
+    lanes = tuple(dict.fromkeys([*lanes, *lanes_of(guards)]))
+    inits = [b.spread(x, lanes) for x in (b.all(guards, lanes), b.constant(0, value.type))]
+    with b.nested() as test:
+        state = [b.argument(test, x.type, lanes) for x in inits]
+        b.end(state, across(b, "ori", state[0]))
+    with b.nested() as trip:
+        waiting, guess = (b.argument(trip, x.type, lanes) for x in inits)
+        fields = {"value": monoid(b, [guess], [value])[0], "expected": guess, "kind": "cmpxchg"}
+        found = access(c, gpu.ATOMIC, view, indices, [waiting], ordering="relaxed", **fields)
+        word = INTEGERS[value.type.bits]
+        bits = [x if x.type is word else b.apply("bitcast", x, to=word) for x in (found, guess)]
+        changed = b.apply("xori", *bits) if word is I1 else b.compare("ne", *bits)
+        b.end([b.spread(x, lanes) for x in (b.all([waiting, changed]), found)])
+    b.enclose("scf.while", list(map(b.held, inits)), [test, trip], inits, inits)
+
+
+def _buffer(c: Construction, op: Op) -> None:
+    counters = [at for _, at in c.place.counters]
+    shape, private = shape_of(op.result), c.private and bool(counters)
+    c.views[op.result] = Stored(c, shape, element(op.result), lanes_at(counters), {}, private)
+
+
+def _check(c: Construction, op: Op) -> None:
+    condition = c.at(op["condition"])
+    c.report([c.b.negate(condition)], op["code"], re.sub(r"\{\d*\}", "?", op["message"]))
+    c.guard(condition)
+
+
+RECIPES = {
+    kir.IOTA: _iota,
+    kir.BROADCAST: _broadcast,
+    kir.RESHAPE: _reshape,
+    kir.MAP: _map,
+    kir.LOAD: _load,
+}
+STEPS = {
+    "kir.load": _kept,
+    "kir.contract": _kept,
+    "kir.store": _write,
+    "kir.scatter": _write,
+    "kir.atomic": _write,
+    "kir.buffer": _buffer,
+    "kir.check": _check,
+}

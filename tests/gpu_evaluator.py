@@ -1,0 +1,288 @@
+"""Runs a GPU program on NumPy arrays, one instance after another, and checks what it promises.
+
+Every access must lie within its view, a box must be the same access as its coordinates, instances
+must not meet but through atomics, and an instance must pass a barrier between a write and a read.
+"""
+
+import itertools
+
+import numpy as np
+
+from treadle.intent.frontend import translate
+from treadle.intent.gpu import ops as gpu
+from treadle.intent.gpu.compiler import construct
+from treadle.intent.gpu.launch import Plan
+from treadle.intent.gpu.text import parse_program, program_text
+from treadle.intent.interface.binding import numpy_dtype
+from treadle.loom.numbers import dtype_of
+from treadle.loom.reference.lanewise import function_of, plan_lanewise
+from treadle.loom.reference.values import constant
+from treadle.loom.types import element_of
+
+POISON = 0x7B
+
+
+def scalar(number, type):
+    return constant(number, type).reshape(())
+
+
+class Machine:
+    def __init__(self, instances):
+        self.instances = instances
+        self.instance = self.status = 0
+        self.values = {}
+        self.touched = []  # The instance, the kind of access and the addresses.
+        self.unsettled = []  # The addresses stored to since the last barrier.
+        self.executed = []
+
+    def run(self, block, args=()):
+        self.values.update(zip(block.args, args, strict=True))
+        for op in block.ops[:-1]:
+            xs = [self.values[x] for x in op.operands]
+            rule = self.lanewise if op.kind.lanewise else getattr(self, op.name.replace(".", "_"))
+            found = rule(op, *xs)
+            found = found if isinstance(found, list) else [found]
+            self.values.update(zip(op.results, found, strict=False))
+        return [self.values[x] for x in block.ops[-1].operands]
+
+    def lanewise(self, op, *xs):
+        xs = np.broadcast_arrays(*xs)
+        flat = [np.ascontiguousarray(x).reshape(1, -1) for x in xs]
+        if op.kind.lanewise.startswith(("divs", "divu", "rem", "floordiv")):
+            assert flat[1].all(), "a divisor is zero"
+            found = function_of(op.kind.lanewise, element_of(op.result.type))(*flat)
+        else:
+            found = plan_lanewise(op)(dict(zip(op.operands, flat, strict=True)))
+        return found.reshape(xs[0].shape)
+
+    def scalar_constant(self, op):
+        return scalar(op["value"], op.result.type)
+
+    gpu_parameter = scalar_constant
+
+    def scf_select(self, op, *xs):
+        return np.where(*xs)
+
+    def scf_if(self, op, condition):
+        return self.run(op.regions[0 if condition else 1].entry)
+
+    def scf_for(self, op, start, stop, step, *state):
+        for counter in range(start, stop, step):
+            state = self.run(op.regions[0].entry, [np.array(counter, start.dtype), *state])
+        return list(state)
+
+    def scf_while(self, op, *state):
+        while True:
+            going, *state = self.run(op.regions[0].entry, state)
+            if not going:
+                return state
+            state = self.run(op.regions[1].entry, state)
+
+    def gpu_instance(self, op):
+        return np.array(self.instance, np.int32)
+
+    def gpu_instances(self, op):
+        return np.array(self.instances, np.int32)
+
+    def gpu_iota(self, op):
+        return np.arange(*gpu.shape_of(op.result), dtype=np.int32)
+
+    def gpu_expand(self, op, x):
+        return x.reshape(gpu.shape_of(op.result))
+
+    def gpu_broadcast(self, op, x):
+        return np.broadcast_to(x, gpu.shape_of(op.result))
+
+    def gpu_transpose(self, op, x):
+        return x.transpose(op["axes"])
+
+    def gpu_reduce(self, op, *xs):
+        xs = [np.moveaxis(x, op["axis"], 0) for x in xs]
+        while half := len(xs[0]) // 2:
+            halves = [*(x[half:] for x in xs), *(x[:half] for x in xs)]
+            xs = [
+                np.broadcast_to(x, halves[0].shape) for x in self.run(op.regions[0].entry, halves)
+            ]
+        return [x[0, ...] for x in xs]
+
+    def gpu_scan(self, op, *xs):
+        xs, shift = [np.moveaxis(x, op["axis"], 0).copy() for x in xs], 1
+        while shift < len(xs[0]):
+            sides = [*(x[:-shift].copy() for x in xs), *(x[shift:].copy() for x in xs)]
+            for x, found in zip(xs, self.run(op.regions[0].entry, sides), strict=True):
+                x[shift:] = found
+            shift *= 2
+        return [np.moveaxis(x, 0, op["axis"]) for x in xs]
+
+    def gpu_dot(self, op, lhs, rhs, addend):
+        self.executed.append(op)
+        return lhs.astype(addend.dtype) @ rhs.astype(addend.dtype) + addend
+
+    def gpu_histogram(self, op, values):
+        [bins] = gpu.shape_of(op.result)
+        counts = np.bincount(values[self.values.get(op.get("mask"), ...)], minlength=bins)
+        return counts.astype(np.int32).reshape(bins)
+
+    def gpu_flat(self, op, view):
+        assert view.flags.c_contiguous
+        return view.reshape(-1)
+
+    def gpu_barrier(self, op):
+        self.unsettled = []
+
+    def gpu_report(self, op, failed):
+        self.status = op["site"] + 1 if failed.any() else self.status
+
+    def gpu_failed(self, op):
+        return np.array(self.status != 0)
+
+    def reached(self, op, view, shape):
+        """The mask of an access, and the coordinates where it is true."""
+        mask = np.broadcast_to(self.values.get(op.get("mask"), True), shape)
+        whole = [np.broadcast_to(self.values[x], shape) for x in op["coordinates"]]
+        at = tuple(x[mask].astype(np.int64) for x in whole)
+        assert all(((x >= 0) & (x < n)).all() for x, n in zip(at, view.shape, strict=True))
+        if "origin" in op.attrs:
+            box = [np.full(shape, self.values[x]) for x in op["origin"]]
+            for axis, offsets, extent in zip(op["axes"], np.indices(shape), shape, strict=True):
+                assert not op["aligned"] or box[axis].flat[0] % extent == 0
+                box[axis] = box[axis] + offsets
+            assert all((x == y).all() for x, y in zip(box, whole, strict=True))
+            assert (mask == np.all([x < n for x, n in zip(box, view.shape, strict=True)], 0)).all()
+        addresses = np.full(mask.sum(), view.ctypes.data)
+        addresses += sum(x * stride for x, stride in zip(at, view.strides, strict=True))
+        assert not any(np.isin(addresses, each).any() for each in self.unsettled), "no barrier"
+        self.unsettled += [addresses] * (op.kind is gpu.STORE)
+        self.touched.append((self.instance, op.kind, addresses))
+        return mask, (np.zeros(mask.sum(), int), *at)
+
+    def gpu_load(self, op, view):
+        shape = gpu.shape_of(op.result)
+        mask, at = self.reached(op, view, shape)
+        found = np.zeros(shape, view.dtype)
+        found[...] = self.values.get(op.get("fill"), found)
+        found[mask] = view[None][at]
+        return found
+
+    def gpu_store(self, op, value, view):
+        mask, at = self.reached(op, view, value.shape)
+        view[None][at] = value[mask]
+
+    def gpu_atomic(self, op, value, view):
+        (mask, at), kind = self.reached(op, view, value.shape), op["kind"]
+        expected = self.values.get(op.get("expected"), value)[mask]
+        old, memory, given = np.zeros_like(value[mask]), view[None], value[mask]
+        if op["ordering"] == "acq_rel":  # What came before is ordered before what others do later.
+            self.touched = [each for each in self.touched if each[0] != self.instance]
+        for n, place in enumerate(zip(*at, strict=True)):
+            old[n], new = memory[place], given[n : n + 1]
+            if kind == "cmpxchg":
+                new = new if old[n].tobytes() == expected[n].tobytes() else old[n : n + 1]
+            elif not kind.startswith("xchg"):
+                own = element_of(op.result.type)
+                new = (
+                    old[n : n + 1]
+                    if kind == "load"
+                    else function_of(kind, own)(old[n : n + 1], new)
+                )
+            memory[place] = new[0]
+        found = np.zeros(value.shape, view.dtype)
+        found[mask] = old
+        return found
+
+    def refuse_races(self):
+        def pairs(*kinds):
+            rows = [np.stack([a, a * 0 + n]) for n, kind, a in self.touched if kind in kinds]
+            return np.concatenate([np.zeros((2, 0), int), *rows], axis=1)
+
+        for writing, others in ((gpu.STORE, gpu.ACCESSES), (gpu.ATOMIC, (gpu.LOAD,))):
+            written, touched = pairs(writing), pairs(*others)
+            if written.size:
+                written = written[:, np.argsort(written[0])]
+                at = np.searchsorted(written[0], touched[0]).clip(max=written.shape[1] - 1)
+                met = (written[0, at] == touched[0]) & (written[1, at] != touched[1])
+                assert not met.any(), "two instances meet"
+
+
+def variant_of(parameters, arguments, wide=False):
+    arrays = {at: arguments[at] for at, each in enumerate(parameters) if each.access}
+    unit = [None] * len(parameters)
+    for at, x in arrays.items():
+        unit[at] = max((n for n in range(x.ndim) if x.strides[n] == x.itemsize), default=None)
+    overlaps = [
+        (
+            i,
+            j,
+            all(getattr(x, n) == getattr(y, n) for n in ("shape", "strides", "itemsize"))
+            and x.ctypes.data == y.ctypes.data,
+        )
+        for (i, x), (j, y) in itertools.combinations(arrays.items(), 2)
+        if {parameters[i].access, parameters[j].access} != {"in"} and np.may_share_memory(x, y)
+    ]
+    dense = [at for at, x in arrays.items() if x.flags.c_contiguous]
+    return gpu.Variant(tuple(unit), tuple(overlaps), tuple(dense), wide)
+
+
+def sizes_of(kernel, arguments):
+    """Each dimension, and then each argument."""
+    pairs = zip(kernel["parameters"], arguments, strict=True)
+    extents = {
+        n: size for p, x in pairs if p.access for n, size in zip(p.shape, x.shape, strict=True)
+    }
+    return [*(extents[name] for name in kernel["dimensions"]), *arguments]
+
+
+def evaluate(program, arguments):
+    """Runs a program, and gives the machine that did."""
+    given, plan = sizes_of(program, arguments), Plan(program)
+    launch, args = plan(given), []
+    kinds = [None] * len(program["dimensions"]) + list(program["parameters"])
+    for arg, x, parameter in zip(gpu.host_of(program).args, given, kinds, strict=True):
+        type = element_of(arg.type)
+        if parameter and parameter.access:
+            assert x.dtype == numpy_dtype(parameter)
+        args.append(x.view(dtype_of(type)) if parameter and parameter.access else scalar(x, type))
+    for buffer, length in zip(gpu.buffers_of(program), launch.lengths, strict=True):
+        dtype = np.dtype(dtype_of(buffer.view.type.element))
+        filler = 0 if buffer.zeroed else 1 if dtype == bool else POISON
+        args += [np.array(length), np.full(length * dtype.itemsize, filler, np.uint8).view(dtype)]
+    machine = Machine(launch.instances)
+    with np.errstate(all="ignore"):
+        for machine.instance in reversed(range(launch.instances)):
+            machine.unsettled = []
+            machine.run(gpu.body_of(program), args)
+    machine.refuse_races()
+    if machine.status:
+        raise plan.failure(machine.status)
+    return machine
+
+
+def kir_of(kernel):
+    return translate(kernel.definition, {})
+
+
+class Evaluated:
+    """A kernel that runs as its GPU program. A `general` one is made without a look at the sizes."""
+
+    def __init__(self, kernel, config=None, general=False, wide=False, text=False, **capabilities):
+        self.kir = kir_of(kernel)
+        self.config, self.general, self.wide, self.text = config, general, wide, text
+        self.capabilities = gpu.Capabilities(**capabilities)
+        self.programs = []
+
+    def program(self, *arguments):
+        variant = variant_of(self.kir["parameters"], arguments, self.wide)
+        sizes = sizes_of(self.kir, arguments)
+        for known, program in self.programs:
+            if known == variant and Plan(program)(sizes) is not None:
+                return program
+        hints = None if self.general else sizes
+        program = construct(self.kir, variant, self.capabilities, self.config, hints)
+        if self.text:
+            program = parse_program(text := program_text(program))
+            assert program_text(program) == text
+        self.programs.append((variant, program))
+        return program
+
+    def __call__(self, *arguments):
+        return evaluate(self.program(*arguments), arguments)
