@@ -29,7 +29,9 @@ def uses(kernel: Kernel, offset: int, size: int) -> dict[str, str]:
         if (instruction := isa.decode(word)) is None:
             holders.clear()
             continue
-        name, read, written = instruction.mnemonic, [], []
+        name = instruction.mnemonic
+        read: list[tuple[str, int]] = []
+        written: list[tuple[str, int]] = []
         for access in isa.accesses(word):
             registers = [(access.file, access.number + at) for at in range(access.width)]
             if access.file in ("R", "UR"):
