@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -79,6 +79,15 @@ class Field(NamedTuple):
         if self.kind == "O":
             return f"'+'+hex(n) if (n:={source}) else ''"
         return f"hex(a+({source}))" if self.kind == "T" else f"hex({source})"
+
+
+def subsets(mask: int) -> Iterator[int]:
+    """Every value of the bits of `mask`, from zero upwards."""
+    value = 0
+    while True:
+        yield value
+        if not (value := (value - mask) & mask):
+            return
 
 
 @cache
