@@ -21,7 +21,7 @@ GUARD = 15 << GUARD_SHIFT
 
 
 class Choice(NamedTuple):
-    """Bits that together select marks. Of two values with the same marks, the first is usual."""
+    """Bits that together select marks. Two values may have the same marks."""
 
     slots: tuple[int, ...]  # Places in `Form.marks`.
     mask: int
@@ -126,7 +126,7 @@ class Form:
         return modifiers, operands
 
     def select(self, modifiers: str, marks: tuple[str, ...]) -> int | None:
-        """The bits of the choices that give these modifiers and marks, if any do."""
+        """The bits of the choices that give these modifiers and marks: the nearest to `value`."""
         wanted = dict(enumerate(map(_essence, marks), self.pieces))
         chosen = {slot for choice in self.choices for slot in choice.slots}
         if any(_essence(self.marks[at]) != mark for at, mark in wanted.items() if at not in chosen):
@@ -141,6 +141,7 @@ class Form:
                     for at, mark in zip(slots, own, strict=True)
                 )
             ]
+            fitting.sort(key=lambda option: option[1] ^ self.value)
             if slots[0] < self.pieces:
                 pieces[slots[0]] = fitting
             else:
