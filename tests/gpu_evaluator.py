@@ -4,22 +4,21 @@ Every access must lie within its view, a box must be the same access as its coor
 must not meet but through atomics, and an instance must pass a barrier between a write and a read.
 """
 
-import itertools
-
 import numpy as np
 
-from treadle.intent.frontend import translate
 from treadle.intent.gpu import ops as gpu
 from treadle.intent.gpu.compiler import construct
 from treadle.intent.gpu.launch import Plan
 from treadle.intent.gpu.text import parse_program, program_text
-from treadle.intent.interface.binding import numpy_dtype
+from treadle.intent.providers.launching.variants import assumptions_of
 from treadle.loom.numbers import dtype_of
 from treadle.loom.reference.lanewise import function_of, plan_lanewise
 from treadle.loom.reference.values import constant
 from treadle.loom.types import element_of
 
 POISON = 0x7B
+# Blocks so small that most tensors of a test take several tiles, and go to memory.
+TINY = {"block": 32, "chunk": 32, "whole": 512, "square": 4, "rows": 16, "columns": 16, "slice": 16}
 
 
 def scalar(number, type):
@@ -204,47 +203,16 @@ class Machine:
                 assert not met.any(), "two instances meet"
 
 
-def variant_of(parameters, arguments, wide=False):
-    arrays = {at: arguments[at] for at, each in enumerate(parameters) if each.access}
-    unit = [None] * len(parameters)
-    for at, x in arrays.items():
-        unit[at] = max((n for n in range(x.ndim) if x.strides[n] == x.itemsize), default=None)
-    overlaps = [
-        (
-            i,
-            j,
-            all(getattr(x, n) == getattr(y, n) for n in ("shape", "strides", "itemsize"))
-            and x.ctypes.data == y.ctypes.data,
-        )
-        for (i, x), (j, y) in itertools.combinations(arrays.items(), 2)
-        if {parameters[i].access, parameters[j].access} != {"in"} and np.may_share_memory(x, y)
-    ]
-    dense = [at for at, x in arrays.items() if x.flags.c_contiguous]
-    return gpu.Variant(tuple(unit), tuple(overlaps), tuple(dense), wide)
-
-
-def sizes_of(kernel, arguments):
-    """Each dimension, and then each argument."""
-    pairs = zip(kernel["parameters"], arguments, strict=True)
-    extents = {
-        n: size for p, x in pairs if p.access for n, size in zip(p.shape, x.shape, strict=True)
-    }
-    return [*(extents[name] for name in kernel["dimensions"]), *arguments]
-
-
-def evaluate(program, arguments):
-    """Runs a program, and gives the machine that did."""
-    given, plan = sizes_of(program, arguments), Plan(program)
+def evaluate(program, given):
+    """Runs a program on each dimension and each argument, and gives the machine that did."""
+    plan = Plan(program)
     launch, args = plan(given), []
-    kinds = [None] * len(program["dimensions"]) + list(program["parameters"])
-    for arg, x, parameter in zip(gpu.host_of(program).args, given, kinds, strict=True):
+    for arg, x in zip(gpu.host_of(program).args, given, strict=True):
         type = element_of(arg.type)
-        if parameter and parameter.access:
-            assert x.dtype == numpy_dtype(parameter)
-        args.append(x.view(dtype_of(type)) if parameter and parameter.access else scalar(x, type))
+        args.append(scalar(x, type) if arg.type is type else x.view(dtype_of(type)))
     for buffer, length in zip(gpu.buffers_of(program), launch.lengths, strict=True):
         dtype = np.dtype(dtype_of(buffer.view.type.element))
-        filler = 0 if buffer.zeroed else 1 if dtype == bool else POISON
+        filler = 0 if buffer.zeroed else 1 if dtype.kind == "b" else POISON
         args += [np.array(length), np.full(length * dtype.itemsize, filler, np.uint8).view(dtype)]
     machine = Machine(launch.instances)
     with np.errstate(all="ignore"):
@@ -257,32 +225,34 @@ def evaluate(program, arguments):
     return machine
 
 
-def kir_of(kernel):
-    return translate(kernel.definition, {})
+class Evaluator:
+    """A stand-in for a GPU. A `general` program is made without a look at the sizes.
 
+    `program` and `machine` are those of the last call.
+    """
 
-class Evaluated:
-    """A kernel that runs as its GPU program. A `general` one is made without a look at the sizes."""
+    name = "the GPU program"
 
-    def __init__(self, kernel, config=None, general=False, wide=False, text=False, **capabilities):
-        self.kir = kir_of(kernel)
+    def __init__(self, config=None, general=False, wide=False, text=False, **capabilities):
         self.config, self.general, self.wide, self.text = config, general, wide, text
         self.capabilities = gpu.Capabilities(**capabilities)
-        self.programs = []
+        self.programs = {}
 
-    def program(self, *arguments):
-        variant = variant_of(self.kir["parameters"], arguments, self.wide)
-        sizes = sizes_of(self.kir, arguments)
-        for known, program in self.programs:
-            if known == variant and Plan(program)(sizes) is not None:
-                return program
-        hints = None if self.general else sizes
-        program = construct(self.kir, variant, self.capabilities, self.config, hints)
-        if self.text:
-            program = parse_program(text := program_text(program))
-            assert program_text(program) == text
-        self.programs.append((variant, program))
-        return program
+    def __str__(self):
+        return self.name
 
-    def __call__(self, *arguments):
-        return evaluate(self.program(*arguments), arguments)
+    def execute(self, compiled, bound):
+        kernel, given = compiled.kernel.op, [*bound.dimensions, *bound.arguments]
+        variant = assumptions_of(compiled.signature, bound)[0]
+        variant = variant._replace(wide=variant.wide or self.wide)
+        known = self.programs.setdefault((kernel, variant), [])
+        serving = [program for program in known if Plan(program)(given) is not None]
+        if not serving:
+            hints = None if self.general else given
+            program = construct(kernel, variant, self.capabilities, self.config, hints)
+            if self.text:
+                program = parse_program(text := program_text(program))
+                assert program_text(program) == text
+            known.append(program)
+        self.program = (serving or known)[-1]
+        self.machine = evaluate(self.program, given)

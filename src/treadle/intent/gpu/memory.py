@@ -55,6 +55,7 @@ def access(
     indices: Sequence[Fragment],
     guards: Sequence[Fragment],
     lanes: Lanes = (),
+    /,
     **data: Any,
 ) -> Fragment:
     """An access where the guards hold, along `lanes` too. `data` has its other fields."""
