@@ -85,9 +85,12 @@ def _steps(host: Block) -> list[list[Any]]:
     numbers = {value: at for at, value in enumerate(host.args)}
     steps = []
     for op in host.ops:
-        attrs = {name: repr(x) if isinstance(x, float) else x for name, x in op.attrs.items()}
+        name, fields = op.name, op.attrs
+        if op.kind is gpu.PARAMETER:
+            name, fields = "scalar.constant", {"value": op["value"]}
+        attrs = {key: repr(x) if isinstance(x, float) else x for key, x in fields.items()}
         types = [result.type.name for result in op.results]
-        steps.append([op.name, [numbers[value] for value in op.operands], types, attrs])
+        steps.append([name, [numbers[value] for value in op.operands], types, attrs])
         numbers.update(dict.fromkeys(op.results, len(numbers)))
     return steps
 

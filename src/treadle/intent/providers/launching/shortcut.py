@@ -94,10 +94,12 @@ class Shortcut:
                 card, pairs, fixed, free, fits, calls = layouts[key]
                 fits(*(scalars := free(values)))
                 addresses = [*map(_ADDRESS, tensors)]
-                found = calls[_placement(addresses, pairs, fixed(values))]
+                found: Call | None = calls[_placement(addresses, pairs, fixed(values))]
             except _MISSES:
+                found = None
+            if found is None:
                 if _is_usual(parameters, values):
-                    self._learn(values, views(values), key_of)
+                    self._learn(values, tensors, key_of)
                 return otherwise(*values)
             for tensor in written(values):
                 torch.autograd.graph.increment_version(tensor)
@@ -118,8 +120,10 @@ class Shortcut:
                 return otherwise(*inputs, **named)
             tensors = views(inputs)
             try:
-                wanted = known[key_of(inputs, tensors)]
+                wanted = known.get(key_of(inputs, tensors))
             except _MISSES:
+                wanted = None
+            if wanted is None:
                 results = otherwise(*inputs)
                 if _is_usual(signature.inputs, inputs):
                     made = results if isinstance(results, tuple) else [results]

@@ -27,6 +27,22 @@ _LONGEST = 56  # Of an expression that goes inside another.
 _WORD = re.compile(r"\w+")
 _HINTS = {"cmpi": "mask", "cmpf": "test", "select": "chosen", "gpu.iota": "lanes"}
 _HINTS |= {"gpu.instance": "program", "gpu.reduce": "reduced", "gpu.scan": "scanned"}
+_HINTS |= {"gpu.histogram": "counts", "scf.select": "chosen", "shrui": "bits", "xori": "bits"}
+_HINTS |= {"divsi": "quotient", "remsi": "rest", "muli": "product", "mulf": "product"}
+_NAMESAKES = ("extsi", "extui", "trunci", "maxsi", "minsi", "gpu.transpose", "gpu.broadcast")
+
+
+def _roles_in(op: Op) -> dict[Value, str]:
+    """Names for the operands of a loop or an access."""
+    if op.name == "scf.for":
+        return {op.operands[0]: "first", op.operands[1]: "end"}
+    roles, shape = {}, op["view"].type.shape if op.get("view") else ()
+    for field, ending in ("origin", "0"), ("coordinates", ""):
+        for value, extent in zip(op.get(field) or (), shape, strict=False):
+            while value.op and value.op.name == "gpu.expand":
+                value = value.op.operands[0]
+            roles[value] = (getattr(extent, "name", None) or "at").lower() + ending
+    return roles
 
 
 class Library:
@@ -74,6 +90,7 @@ class Printer:
         self._users: dict[Value, Op] = {}
         self._homes: dict[Op, Block] = {}
         self._carried: dict[Value, Block] = {}  # Where the variable of each may be taken over.
+        self._roles: dict[Value, str] = {}
         self._depth = 1
         self._span: Span | None = None
         self._survey(body)
@@ -150,14 +167,16 @@ class Printer:
         self.codes[op.result] = spell(source(op.operands[0]))
 
     def hint(self, value: Value) -> str:
+        """A name: the author's, or one for what the value is used as, or for what it is made of."""
         op = value.op
-        if value.name or op is None:
-            return value.name or "t"
-        if op.kind.lanewise in ("andi", "ori") and element_of(value.type).bits == 1:
+        if value.name or value in self._roles or op is None:
+            return value.name or self._roles.get(value, "t")
+        function = op.kind.lanewise or op.name
+        if function in ("andi", "ori", "xori") and element_of(value.type).bits == 1:
             return "mask"
-        if view := op.get("view"):
-            return self.hint(view)
-        return _HINTS.get(op.kind.lanewise or op.name, "t")
+        if source := op.get("view") or (op.operands[0] if function in _NAMESAKES else None):
+            return self.hint(source)
+        return _HINTS.get(function, "t")
 
     # Statements.
 
@@ -256,6 +275,7 @@ class Printer:
                 or any(self.uses[result] for result in op.results)
             ):
                 self._homes[op] = block
+                self._roles |= _roles_in(op)
                 for value in self.used_by(op):
                     self.uses[value] += 1
                     self._users[value] = op
@@ -298,11 +318,12 @@ class Printer:
         self, op: Op, args: Sequence[Value], inits: Sequence[Value], results: Sequence[Value]
     ) -> list[str]:
         """A loop takes over the variable of what another carried, if nothing else uses it."""
+        yielded = op.regions[-1].entry.ops[-1].operands if inits else ()
         names = [
             self.codes[init].text
             if self.uses[init] == 1 and self._carried.get(init) is self._homes[op]
-            else self.fresh(arg.name or result.name or init.name or "carried")
-            for arg, init, result in zip(args, inits, results, strict=True)
+            else self.fresh(arg.name or result.name or init.name or last.name or "carried")
+            for arg, init, result, last in zip(args, inits, results, yielded, strict=True)
         ]
         self._assign(names, inits)
         self._rename(args, names, op.regions[0].entry if op.name == "scf.for" else None)

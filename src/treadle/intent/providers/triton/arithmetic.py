@@ -6,14 +6,15 @@ the other operand only in some places, so one is printed only where promotion gi
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import copysign, isfinite
 from typing import Any
 
 import numpy as np
 
-from treadle.intent.providers.printing import Code, Printer, call, infix, prefix
-from treadle.ir.core import Op, Value
+from treadle.intent.providers.printing import Code, Library, Printer, call, infix, prefix
+from treadle.intent.providers.triton.idioms import idioms_of
+from treadle.ir.core import Block, Op, Value
 from treadle.loom.numbers import narrow
 from treadle.loom.types import (
     BF16,
@@ -106,9 +107,26 @@ class Arithmetic(Printer):
     NAME, DECORATOR = "Triton", "@triton.jit"
     RESERVED = frozenset({"tl", "triton", "libdevice", "int"})
 
+    def __init__(self, body: Block, library: Library) -> None:
+        self._idioms = idioms_of(body)
+        super().__init__(body, library)
+
+    def used_by(self, op: Op) -> Iterable[Value]:
+        return self._idioms[op].operands if op in self._idioms else op.uses()
+
+    def hint(self, value: Value) -> str:
+        idiom = None if value.name or not value.op else self._idioms.get(value.op)
+        return idiom.hint if idiom else super().hint(value)
+
+    def loop_range(self, op: Op) -> Code:
+        bounds = list(map(self.plain, op.operands[:3]))
+        if op.operands[0].type is I32 or not all(bound.plain for bound in bounds):
+            return super().loop_range(op)
+        return call("range", self.typed(op.operands[0]), *bounds[1:])
+
     def literal(self, number: Any, type: Scalar, plain: bool = False) -> Code:
         if type.family != "float":
-            is_bare = type is I1 or (type in (I32, I64) and -(2**31) <= number < 2**31)
+            is_bare = type in (I1, I32, I64)
         else:
             rounded = narrow(np.array(float(number)), type)
             number, bits = float(rounded), int(rounded.view(f"i{type.bytes}"))
@@ -138,6 +156,8 @@ class Arithmetic(Printer):
     def lanewise(self, op: Op) -> Code:
         name = op.kind.lanewise or "select"
         source, result = element_of(op.operands[0].type), element_of(op.result.type)
+        if idiom := self._idioms.get(op):
+            return call(idiom.function, *self.mixed(idiom.operands))
         if name == "select":
             return call("tl.where", self.typed(op.operands[0]), *self.mixed(op.operands[1:]))
         if name == "cmpf":
@@ -149,8 +169,13 @@ class Arithmetic(Printer):
             is_unsigned = op["predicate"][0] == "u" and source is not I1
             lhs, rhs = self._unsigned(op.operands) if is_unsigned else self.mixed(op.operands)
             return infix(lhs, _RELATIONS[op["predicate"][-2:]], rhs)
+        if name == "extsi" and source is I32 and self.code(op.operands[0]).plain:
+            return self.code(op.operands[0])
         if source is not result:
-            return self._convert(name, self.typed(op.operands[0]), source, result)
+            code, maker = self.typed(op.operands[0]), op.operands[0].op
+            if name == "trunci" and maker and maker.kind.lanewise in ("shrui", "divui", "remui"):
+                code = Code(code.text.removesuffix(f".to({dtype_of(source)})"))
+            return self._convert(name, code, source, result)
         return (self._float if source.family == "float" else self._integer)(op, name, source)
 
     def _computed(self, code: Code, type: Scalar) -> Code:
@@ -199,6 +224,10 @@ class Arithmetic(Printer):
             return infix(infix(lhs, "*", rhs), "+", self.plain(values[2]))
         if name == "xori" and self.number(values[1]) == (1 if type is I1 else -1):
             return prefix("~", self.typed(values[0]))
+        if name == "addi" and -(2 ** (type.bits - 1)) < (self.number(values[1]) or 0) < 0:
+            return infix(
+                self.typed(values[0]), "-", self.literal(-self.number(values[1]), type, True)
+            )
         spelling = _INTEGER.get(name.replace("ui", "si"))
         if spelling is None or (type is I1 and name not in ("andi", "ori", "xori")):
             raise self.refuse(f"{op.name} of {type}", op)

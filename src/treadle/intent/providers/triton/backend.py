@@ -95,7 +95,7 @@ class Triton:
         options = {"num_warps": program["warps"], "num_stages": program["stages"]}
         # By default, NVIDIA's math library flushes subnormal numbers to zero.
         exact = {"enable_reflect_ftz": False} if self.is_nvidia else {}
-        return {**options, "enable_fp_fusion": True, **exact}
+        return {**options, "enable_fp_fusion": False, **exact}
 
 
 @cache

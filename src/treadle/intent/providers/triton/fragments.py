@@ -13,6 +13,12 @@ from treadle.loom.types import F16, F32, F64, I32, I64, Shaped, element_of
 # For 32 and 64 bits. Triton widens the others.
 _REDUCTIONS = {"addf": "tl.sum", "addi": "tl.sum", "maxsi": "tl.max", "minsi": "tl.min"}
 _COMBINERS = {"maximumf": "_maximum", "minimumf": "_minimum"}
+_NAMES = {"ori": "either", "andi": "both"}
+
+
+def _is_zeros(value: Value) -> bool:
+    source = value.op["source"].op if value.op and value.op.kind is gpu.BROADCAST else None
+    return source is not None and repr(source.attrs.get("value")) in ("0", "0.0", "False")
 
 
 class Fragments(Arithmetic):
@@ -39,14 +45,17 @@ class Fragments(Arithmetic):
         subscript = ", ".join(":" if axis in op["axes"] else "None" for axis in range(rank))
         self.alias(op, lambda source: source.then(f"[{subscript}]"))
 
-    def gpu_broadcast(self, op: Op) -> Code:
+    def gpu_broadcast(self, op: Op) -> Code | None:
         source, shape = op["source"], self.shape(op.result)
+        if isinstance(source.type, Shaped):
+            return call("tl.broadcast_to", self.code(source), shape)
         number = self.number(source)
-        if number == 0 and not str(number).startswith("-"):
-            return call("tl.zeros", shape, dtype_of(source.type))
-        if not isinstance(source.type, Shaped):
-            return call("tl.full", shape, self.plain(source), dtype_of(source.type))
-        return call("tl.broadcast_to", self.code(source), shape)
+        code = call("tl.full", shape, self.plain(source), dtype_of(source.type))
+        if number is None:
+            return code
+        zeros = call("tl.zeros", shape, dtype_of(source.type))
+        self.codes[op.result] = zeros if _is_zeros(op.result) else code
+        return None
 
     def gpu_transpose(self, op: Op) -> Code:
         if tuple(op["axes"]) == (1, 0):
@@ -70,7 +79,7 @@ class Fragments(Arithmetic):
         return call(
             "tl.dot",
             *operands,
-            self.code(op["addend"]),
+            *[] if _is_zeros(op["addend"]) else [self.code(op["addend"])],
             input_precision='"ieee"' if held in (F32, F64) else None,
             out_dtype=None if total is F32 else dtype_of(total),
         )
@@ -93,5 +102,6 @@ class Fragments(Arithmetic):
 
     def _combined(self, function: str, op: Op) -> Code:
         inputs = list(map(self.code, op.operands))
-        combine = _COMBINERS.get(self._function(op)) or self.combiner(op.regions[0])
+        hint = _NAMES.get(op.get("function"), "combine")
+        combine = _COMBINERS.get(self._function(op)) or self.combiner(op.regions[0], hint)
         return call(function, listed(inputs) if inputs[1:] else inputs[0], op["axis"], combine)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterable, Mapping
-from functools import reduce
 from typing import NamedTuple
 
 from treadle.intent.gpu import ops as gpu
@@ -17,8 +16,9 @@ from treadle.intent.providers.triton.descriptors import Descriptor
 from treadle.intent.providers.triton.fragments import Fragments
 from treadle.intent.providers.triton.library import TEXT
 from treadle.ir.core import Block, Op, Value
-from treadle.loom.types import I64, Scalar, Shaped
+from treadle.loom.types import I32, Scalar, Shaped
 
+_LONGEST = 76  # Of an address on one line.
 _POINTEES = {"tl.bfloat16": "bf16", "tl.int1": "u1"}
 
 
@@ -72,7 +72,7 @@ class _Kernel(Fragments):
         if op in self._descriptors:
             return [op["view"], *op["origin"], *op["view"].type.values()]
         if op.kind not in gpu.ACCESSES:
-            return op.uses()
+            return super().used_by(op)
         optional = filter(None, map(op.get, ("mask", "fill", "expected")))
         return [*op.operands, *op["coordinates"], *optional]
 
@@ -169,12 +169,21 @@ class _Kernel(Fragments):
         """Scalar terms come first, so that they are added once and not for each element."""
         pointer, strides = self._views[op["view"]]
         pairs = zip(op["coordinates"], strides, strict=True)
-        terms = [
-            infix(self.plain(coordinate), "*", stride) if stride else self.plain(coordinate)
-            for coordinate, stride in sorted(pairs, key=lambda x: isinstance(x[0].type, Shaped))
-            if self.number(coordinate) != 0
-        ]
-        return reduce(lambda total, term: infix(total, "+", term), terms, pointer)
+        total = pointer
+        if not strides:  # A view of rank 0 has no coordinate that would give the shape.
+            total = self._repeated(pointer, op.get("value") or op.result)
+        for coordinate, stride in sorted(pairs, key=lambda x: isinstance(x[0].type, Shaped)):
+            number = self.number(coordinate)
+            term = self.plain(coordinate) if abs(number or 0) < 2**31 else self.code(coordinate)
+            term = infix(term, "*", stride) if stride else term
+            if len(total.text) + len(term.text) > _LONGEST:
+                total = self.temporary(total, f"{pointer}s")
+            total = total if number == 0 else infix(total, "+", term)
+        return total
+
+    def _repeated(self, pointer: Code, like: Value) -> Code:
+        zeros = call("tl.zeros", self.shape(like), "tl.int32")
+        return infix(pointer, "+", zeros) if isinstance(like.type, Shaped) else pointer
 
     def _mask(self, op: Op) -> Code | None:
         return self.typed(op["mask"]) if op.get("mask") else None
@@ -192,8 +201,8 @@ class _Kernel(Fragments):
     def _load_box(self, op: Op, descriptor: Descriptor) -> Code:
         origin = [op["origin"][axis] for axis in descriptor.axes]
         offsets = [
-            self.code(at).method("to", "tl.int32") if at.type is I64 else self.plain(at)
-            for at in origin
+            code if code.plain or at.type is I32 else code.method("to", "tl.int32")
+            for at, code in zip(origin, map(self.plain, origin), strict=True)
         ]
         code = self._made[descriptor].method("load", f"[{', '.join(map(str, offsets))}]")
         kept = [axis for axis in descriptor.axes if axis in op["axes"]]
@@ -209,9 +218,9 @@ class _Kernel(Fragments):
         return atomic(self, op, Place(self._pointers(op), self._mask(op), self.hidden))
 
     def gpu_report(self, op: Op) -> Code:
-        failed, site = self.typed(op["failed"]), op["site"] + 1
-        failed = call("_any", failed) if isinstance(op["failed"].type, Shaped) else failed
-        return call("tl.store", self.hidden("status"), site, mask=failed)
+        """Each thread stores for its own elements, which needs no barrier."""
+        words = self._repeated(self.hidden("status"), op["failed"])
+        return call("tl.store", words, op["site"] + 1, mask=self.typed(op["failed"]))
 
     def gpu_failed(self, op: Op) -> Code:
         """One thread does a scalar atomic, and shares what it found with the others."""
