@@ -4,7 +4,7 @@ READY := .venv/.ready
 HOT := --input-ring-count=1
 ANY_CHIP := $(filter-out examples/wmma.loom,$(wildcard examples/*.loom))
 
-.PHONY: demo test conformance gpu bench bench-python bench-amd bench-loom bench-upstream lint bytecode
+.PHONY: demo test conformance gpu bench bench-python bench-mojo bench-amd bench-loom bench-upstream lint bytecode
 .NOTPARALLEL:
 
 $(READY): pyproject.toml
@@ -42,11 +42,15 @@ lint: $(READY)
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	touch $@
 
-bench: bench-python bench-amd bench-loom
+bench: bench-python bench-mojo bench-amd bench-loom
 
 bench-python: bytecode .venv/.bench
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.startup
+
+bench-mojo: bytecode
+	$(BIN)/python -m pip install --quiet --editable '.[mojo]'
+	$(BIN)/python -m benchmarks.mojo
 
 bench-amd: bytecode
 	$(BIN)/python -m benchmarks.assembler

@@ -49,6 +49,7 @@ class Launcher(Runner):
         _introduce_numpy()
         self._signature = signature
         self._supply = supply
+        self.device: dict[str, Any] = {}  # Where its description differs from that of `cpu`.
         self._kept: list[object] = []  # Whatever the tables point to.
         self._rows: list[NDArray[np.int64]] = []
         self._table = self._describe()
@@ -59,6 +60,9 @@ class Launcher(Runner):
         state = np.array([self._table.ctypes.data, mode], np.int64), otherwise, self
         made: Callable[..., Any] = new_builtin(runtime()["dispatcher"], state, None)
         return made
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | self.device
 
     def ready(self, bound: Bound) -> None:
         """Makes sure that the variant for this call is there."""

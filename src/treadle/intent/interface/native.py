@@ -10,6 +10,7 @@ from treadle.intent.interface.stages import Stages, Translation
 if TYPE_CHECKING:
     from treadle.intent.interface.binding import Signature
     from treadle.intent.interface.compiled import Runner, Tuning
+    from treadle.intent.interface.launcher import Launcher
 
 
 def stages(kernel: Translation, target: str) -> Stages:
@@ -24,7 +25,7 @@ def runner(kernel: Translation, signature: Signature, target: str, tuning: Tunin
 
 def launcher(
     kernel: Translation, signature: Signature, target: Target, tuning: Tuning, kind: type[Stages]
-) -> Runner:
+) -> Launcher:
     """Runs the objects that `kind` makes, through the native boundary and the pool."""
     from treadle.cpu.runtime.loader import require_runnable
     from treadle.intent.interface.code import Code

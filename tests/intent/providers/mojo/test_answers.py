@@ -1,8 +1,10 @@
 """Kernels built by Mojo's own compiler. A build takes seconds, so CI runs a share."""
 
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
+from commands import run
 from example_trials import middling, try_example, verify_strided
 from pitfalls import PITFALLS, try_pitfall
 from python_trials import Case, difference
@@ -42,3 +44,11 @@ def test_random_kernel(seed):
 @pytest.mark.parametrize("name", share(TRIALS, "f32", "fault_in_a_task"))
 def test_exactly_as_cpu(name):
     TRIALS[name]("mojo")
+
+
+@pytest.mark.whole_library
+def test_the_benchmark_command_tunes_and_names_the_target(tmp_path):
+    kernel = f"{Path(__file__).parents[4]}/examples/pointwise.py:axpy"
+    outcome = run(f"treadle bench {kernel} --target=mojo --tune -o {tmp_path}/winners.json")
+    assert outcome.status == 0 and "on mojo (" in outcome.out
+    assert "axpy" in (tmp_path / "winners.json").read_text()

@@ -73,4 +73,6 @@ def stages(kernel: Translation, target: str) -> MojoStages:
 def runner(kernel: Translation, signature: Signature, target: str, tuning: Tuning) -> Runner:
     machine = _machine(target)
     compiler.version()
-    return launcher(kernel, signature, machine, tuning, MojoStages)
+    made = launcher(kernel, signature, machine, tuning, MojoStages)
+    made.device = {"device_uri": target, "provider": "mojo", "vector_bits": machine.vector_bits}
+    return made

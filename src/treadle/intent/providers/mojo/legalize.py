@@ -15,7 +15,7 @@ from treadle.loom.types import BUFFER, F32, F64, element_of, length_of
 from treadle.support.errors import Unsupported
 
 # These leave the spare lanes of a longer vector alone.
-_ANY_LENGTH = ("wave.load", "wave.permute", "vector.constant")
+_ANY_LENGTH = ("wave.load", "wave.store", "wave.permute", "vector.constant")
 
 
 def legalize(module: Module, target: Target) -> None:

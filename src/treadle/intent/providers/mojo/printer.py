@@ -25,6 +25,7 @@ from treadle.support.errors import Unsupported
 from treadle.support.origins import current_origins
 from treadle.support.source import Span
 
+_NARROWING = ("fptrunc", "trunci")
 _NUMBERS = {
     "OUT_OF_MEMORY": OUT_OF_MEMORY,
     "SCRATCH": 8 * SCRATCH,
@@ -213,7 +214,12 @@ def _call(printer: Printer, op: Op, *arguments: Lanes) -> None:
 
 def _parallel(printer: Printer, op: Op, count: Lanes, *captures: Lanes) -> None:
     name = identifier(op["callee"])
-    names = [value.text if value.known is None else "" for value in captures]
+    # A scalar argument keeps its name when it is narrowed to its type.
+    sources = [
+        x.op.operands[0] if x.op and x.op.kind.lanewise in _NARROWING else x
+        for x in op.operands[1:]
+    ]
+    names = [x.text if x.known is None else "" for x in map(printer.values.__getitem__, sources)]
     names = [text if names.count(text) == 1 else "" for text in names]
     parameters = printer.callee(op, [*names, "first", "last"])
     _unpacker(printer.unit, name, parameters, f"{name}_entry", ranged=True)
