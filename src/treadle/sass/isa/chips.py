@@ -6,9 +6,9 @@ from functools import cache, lru_cache
 
 from treadle.sass.isa.accesses import accesses
 from treadle.sass.isa.assembly import assemble
-from treadle.sass.isa.decoder import BODY, UNUSED, Decoder
+from treadle.sass.isa.decoder import UNUSED, Decoder
 from treadle.sass.isa.encoder import Encoder
-from treadle.sass.isa.forms import Form, Scheduling
+from treadle.sass.isa.forms import BODY, Form, Scheduling
 from treadle.sass.isa.instruction import Access, Control, Instruction
 from treadle.sass.isa.listing import Lister, format_control, shown
 from treadle.sass.isa.storage import TABLES, Table

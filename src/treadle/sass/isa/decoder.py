@@ -6,9 +6,8 @@ from collections.abc import Callable
 
 from treadle.sass.isa.encoder import Encoder
 from treadle.sass.isa.fields import reader, speller
-from treadle.sass.isa.forms import GUARD, GUARD_SHIFT, OPCODE, Form
+from treadle.sass.isa.forms import BODY, GUARD, GUARD_SHIFT, OPCODE, Form
 from treadle.sass.isa.instruction import (
-    CONTROL_SHIFT,
     REUSE_SHIFT,
     TRUE,
     Instruction,
@@ -19,7 +18,6 @@ from treadle.sass.isa.storage import Table
 from treadle.sass.isa.syntax import HIDDEN, alias, has_aliases, joined, parse_operand, register_name
 from treadle.support.lazy import lazy
 
-BODY = (1 << CONTROL_SHIFT) - 1
 REUSE = 15 << REUSE_SHIFT
 UNUSED = 3 << 126  # No word that is known has these bits.
 GUARDS: dict[str, list[Register | None]] = {

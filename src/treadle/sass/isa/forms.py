@@ -12,9 +12,10 @@ from operator import or_
 from typing import NamedTuple
 
 from treadle.sass.isa.fields import Field, reader
-from treadle.sass.isa.instruction import Control
+from treadle.sass.isa.instruction import CONTROL_SHIFT, Control
 from treadle.sass.isa.tokens import Layout, Tokens
 
+BODY = (1 << CONTROL_SHIFT) - 1
 OPCODE = 0xFFF
 GUARD_SHIFT = 12
 GUARD = 15 << GUARD_SHIFT
@@ -41,6 +42,7 @@ class Scheduling(NamedTuple):
 
     codes: int = 0  # A bit for each code that is legal without reuse flags,
     reuse_codes: int = 0  # and with them.
+    flags: int = 0  # A bit for each legal value of the first three reuse flags, plus 8 if yield is set.
     reuse: tuple[tuple[int, int], ...] = ()  # Pairs of a reuse bit and the field that it marks.
     write_barrier: bool = False
     read_barrier: bool = False
@@ -48,7 +50,7 @@ class Scheduling(NamedTuple):
     def allows(self, control: Control) -> bool:
         """The fourth reuse flag is never printed or refused. ptxas sets it on sparse products."""
         flags = control.reuse & 7
-        if flags & ~sum(1 << bit for bit, _ in self.reuse) or (flags > 5 and not control.yield_bit):
+        if flags and not self.flags >> (flags | control.yield_bit << 3) & 1:
             return False
         code = control.stall | control.yield_bit << 4
         return bool((self.reuse_codes if flags else self.codes) >> code & 1)
@@ -90,6 +92,10 @@ class Form:
         self.choice_mask = sum(choice.mask for choice in choices)
         self.field_mask = reduce(or_, (field.mask for field in fields), 0)  # Two may overlap.
 
+    @property
+    def silent_mask(self) -> int:
+        return BODY & ~(self.mask | self.choice_mask | self.field_mask | GUARD)
+
     def holds(self, word: int) -> bool:
         if (word ^ self.value) & self.mask:
             return False
@@ -126,13 +132,13 @@ class Form:
         return modifiers, operands
 
     def select(self, modifiers: str, marks: tuple[str, ...]) -> int | None:
-        """The bits of the choices that give these modifiers and marks: the nearest to `value`."""
+        """The bits of the choices that give these modifiers and marks, if any do. Those of `value` win."""
         wanted = dict(enumerate(map(_essence, marks), self.pieces))
         chosen = {slot for choice in self.choices for slot in choice.slots}
         if any(_essence(self.marks[at]) != mark for at, mark in wanted.items() if at not in chosen):
             return None
         pieces = [[(mark, 0)] for mark in self.marks[: self.pieces]]
-        for slots, _, options in self.choices:
+        for slots, mask, options in self.choices:
             fitting = [
                 (own[0] if slots[0] < self.pieces else "", bits)
                 for bits, own in options.items()
@@ -141,7 +147,7 @@ class Form:
                     for at, mark in zip(slots, own, strict=True)
                 )
             ]
-            fitting.sort(key=lambda option: option[1] ^ self.value)
+            fitting.sort(key=lambda option: (option[1] != self.value & mask, option[1]))
             if slots[0] < self.pieces:
                 pieces[slots[0]] = fitting
             else:

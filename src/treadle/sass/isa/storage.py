@@ -96,8 +96,8 @@ def _exclusions(*rows: list[int]) -> list[tuple[int, int]]:
     return [(mask << shift, value << shift) for shift, mask, value in rows]
 
 
-def _scheduling(codes: int, reuse_codes: int, reuse: list[list[int]], *barriers: bool) -> Any:
-    return Scheduling(codes, reuse_codes, tuple((bit, field) for bit, field in reuse), *barriers)
+def _scheduling(codes: int, reuse_codes: int, flags: int, reuse: list[list[int]], *barriers: bool) -> Any:
+    return Scheduling(codes, reuse_codes, flags, tuple((bit, field) for bit, field in reuse), *barriers)
 
 
 def _role(read: int, written: int, *options: Any) -> Role:
