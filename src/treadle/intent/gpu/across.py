@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from treadle.intent.analysis.monoids import only_function
 from treadle.intent.gpu import ops as gpu
-from treadle.intent.gpu.construction import Construction, Position, lanewise, name_of
+from treadle.intent.gpu.construction import Construction, Length, Position, Share, lanewise, name_of
 from treadle.intent.gpu.fragments import Builder, Fragment, Lane, Loop, counted, lanes_of, type_of
-from treadle.intent.gpu.structure import Extent, literal
+from treadle.intent.gpu.structure import literal
 from treadle.ir.core import Op, Region
 from treadle.ir.rewrite import captures
 from treadle.ir.table import OpKind
@@ -115,11 +115,22 @@ def reach(c: Construction, count: Fragment) -> Fragment:
 
 @contextmanager
 def tiles(
-    c: Construction, extents: Sequence[Extent], size: int, **attrs: Any
+    c: Construction, extents: Sequence[Length], size: int, share: Share | None = None, **attrs: Any
 ) -> Iterator[tuple[Loop, Position]]:
-    """A loop over the tiles of some axes taken as one."""
+    """A loop over the tiles of some axes taken as one, or over a share of them."""
     b, name = c.b, name_of(extents)
     total, block = b.product(map(c.extent, extents)), c.block(name, size)
+    start, step = (b.mul(x, block) for x in share or (b.constant(0), b.constant(1)))
     counter = f"{name.lower() or 'i'}{'0' * (size > 1)}"
-    with counted(b, b.constant(0), reach(c, total), block, counter, **attrs) as loop:
+    with counted(b, start, reach(c, total), step, counter, **attrs) as loop:
         yield loop, c.tile(extents, total, loop.counter, block)
+
+
+def when(c: Construction, condition: Fragment, action: Callable[[], None]) -> None:
+    b, scopes = c.b, []
+    for arm in (action, tuple):
+        with b.nested() as scope, c.within():
+            arm()
+            b.end()
+        scopes.append(scope)
+    b.enclose("scf.if", [condition.value], scopes, [], [condition])

@@ -58,13 +58,14 @@ class _Pending:
 
     def meet(self, earlier: Op, later: Op) -> bool:
         a, b = _view(earlier), _view(later)
+        if any(op.get("ordering", "relaxed") != "relaxed" for op in (earlier, later)):
+            return True  # It orders all of the instance's accesses, not just one thread's.
         if earlier.kind is later.kind is gpu.LOAD:
             return False
         if a is not b and frozenset((a, b)) not in self.overlaps:
             return False
         if earlier.kind is later.kind is gpu.ATOMIC and earlier["kind"] == later["kind"]:
-            relaxed = earlier["ordering"] == later["ordering"] == "relaxed"
-            return not (relaxed and later["kind"].startswith(_COMMUTING))
+            return not later["kind"].startswith(_COMMUTING)
         return not self.is_update(earlier, later)
 
     def is_update(self, load: Op, store: Op) -> bool:

@@ -24,6 +24,7 @@ from treadle.intent.gpu.aggregates import DOT_SIDE, IRREGULAR, dot_type
 from treadle.intent.gpu.construction import Construction
 from treadle.intent.gpu.fragments import volume
 from treadle.intent.gpu.memory import context_lanes
+from treadle.intent.gpu.narrowing import is_comparison
 from treadle.intent.gpu.sizes import power_of_two
 from treadle.intent.gpu.structure import Extent, Label, is_view, shape_of
 from treadle.intent.gpu.survey import Product, Survey
@@ -61,11 +62,15 @@ _SERIAL = 128  # The tile of an instance that runs a loop of the author's.
 
 
 class Cut(NamedTuple):
-    """Axes taken as one, in tiles of `size`. Tiles of `paired` cuts make a product's result."""
+    """Axes taken as one, in tiles of `size`. Tiles of `paired` cuts make a product's result.
+
+    The grid takes a cut `backwards` if its later tiles have more to do, so that they start first.
+    """
 
     labels: tuple[Label, ...]
     size: int
     paired: bool = False
+    backwards: bool = False
 
 
 def _rows(kernel: Op, capabilities: gpu.Capabilities) -> tuple[list[dict[str, int]], int]:
@@ -210,9 +215,13 @@ def _product_cuts(
         room //= sizes[at]
     cuts = [Cut((label,), 1) for label in axes if label not in sides[0] + sides[1]]
 
+    folds = [op for op in survey.steps if op.kind is kir.REGION_FOLD]
+    narrowed = any(is_comparison(op) for fold in folds for op in fold.regions[0].entry.ops)
+
     def paired() -> list[Cut]:
         pairs = zip(sides, sizes, strict=True)
-        return [Cut(side, size, all(sides) and not survey.sliced) for side, size in pairs if side]
+        both = all(sides) and not survey.sliced
+        return [Cut(side, n, both, narrowed and side is sides[0]) for side, n in pairs if side]
 
     while grid and config["shrink"] and max(sizes) > 64 and not survey.sliced:
         totals = [

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from math import prod
 from typing import Any
 
 from treadle.intent.analysis.bounds import DIMENSION_LIMIT
-from treadle.intent.gpu import aggregates, control, elements, ownership
+from treadle.intent.gpu import aggregates, control, elements, grid, histograms, ownership
 from treadle.intent.gpu import ops as gpu
 from treadle.intent.gpu.barriers import add_barriers
 from treadle.intent.gpu.blocking import candidates, settings
 from treadle.intent.gpu.construction import DIVIDED, Construction, Retry, Rules, element
+from treadle.intent.gpu.finishing import accumulate_in_dots, launch_options
 from treadle.intent.gpu.fragments import Fragment
 from treadle.intent.gpu.memory import View
 from treadle.intent.gpu.structure import Structure, is_view, shape_of
@@ -28,7 +27,7 @@ __all__ = ["candidates", "construct", "usual_variant"]
 
 _RULES = Rules(
     {**elements.RECIPES, **aggregates.RECIPES},
-    {**elements.STEPS, **aggregates.STEPS, **control.STEPS},
+    {**elements.STEPS, **aggregates.STEPS, **histograms.STEPS, **control.STEPS},
     ownership.run,
 )
 
@@ -65,8 +64,8 @@ def construct(
         except Retry as retry:
             assert retry.spilled not in retries
             retries.add(retry.spilled)
-    _accumulate(gpu.body_of(program), Counter(x for op in program.walk() for x in op.uses()))
-    program.attrs |= _launch_options(program, columns, config or {}, capabilities)
+    accumulate_in_dots(program)
+    program.attrs |= launch_options(program, columns, config or {}, capabilities)
     add_barriers(program)
     verify(program)
     return program
@@ -76,10 +75,10 @@ def _program(c: Construction, variant: gpu.Variant, arguments: Sequence[Any] | N
     b, kernel = c.b, c.structure.kernel
     _arguments(c, arguments)
     requirements = _requirements(c)
-    instances = ownership.launch(c, kernel.regions[0].entry.ops[:-1])
+    instances = grid.launch(c, kernel.regions[0].entry.ops[:-1])
     b.span = kernel.span
-    message = f"the launch needs {{}} instances, and the limit is {ownership.MOST_INSTANCES}"
-    possible = b.compare("ule", instances, ownership.MOST_INSTANCES)
+    message = f"the launch needs {{}} instances, and the limit is {gpu.MOST_INSTANCES}"
+    possible = b.compare("ule", instances, gpu.MOST_INSTANCES)
     lengths = [b.held(b.mul(n, instances) if private else n) for _, n, private, _ in c.buffers]
     serves = b.all(c.sizes.conditions)
     # With sizes that it does not serve, the program's count of instances means nothing.
@@ -129,20 +128,18 @@ def _arguments(c: Construction, arguments: Sequence[Any] | None) -> None:
 
 def _requirements(c: Construction) -> list[Op]:
     """What the host checks. It is built first, so that it rests on no class of sizes."""
-    b, found, launch = c.b, [], c.structure.bounds.launch
-    c.nonzero.update(launch)
-    for op in (*launch, *c.structure.kernel.regions[0].entry.ops):
-        b.span = op.span
-        if op.kind is kir.CHECK and op in c.nonzero:
-            condition, *details = map(c.at, op.operands)
+    b, kernel, found = c.b, c.structure.kernel, []
+    c.settled.update(c.structure.bounds.launch)
+    for op in c.structure.bounds.launch:
+        if op.kind is kir.CHECK:
+            b.span, (condition, *details) = op.span, map(c.at, op.operands)
             found += _require(c, condition, details, op["code"], op["message"])
-        elif op.kind.lanewise in DIVISIONS and op not in c.nonzero:
-            if c.structure.is_early(op.operands[1]):
-                found += _require(c, b.compare("ne", c.at(op.operands[1]), 0), [], *DIVIDED)
-                c.nonzero.add(op)
-    for dimension in c.structure.kernel.regions[0].entry.args[
-        : len(c.structure.kernel["dimensions"])
-    ]:
+    for op in kernel.regions[0].entry.ops:
+        if op.kind.lanewise in DIVISIONS and c.structure.is_early(op.operands[1]):
+            b.span = op.span
+            found += _require(c, b.compare("ne", c.at(op.operands[1]), 0), [], *DIVIDED)
+            c.settled.add(op)
+    for dimension in kernel.regions[0].entry.args[: len(kernel["dimensions"])]:
         b.refine(c.at(dimension), Facts(0, DIMENSION_LIMIT - 1))
     return found
 
@@ -154,42 +151,3 @@ def _require(
         return []
     operands = [condition.value, *(c.b.held(x, I64) for x in details)]
     return [Op(gpu.REQUIRE, operands, (), {"site": c.site(code, message)}, (), c.b.span)]
-
-
-def _accumulate(block: Block, uses: Mapping[Value, int]) -> None:
-    """x + dot(a, b, 0) = dot(a, b, x), if nothing else wants the product."""
-    for op in list(block.ops):
-        for region in op.regions:
-            _accumulate(region.entry, uses)
-        if op.kind.lanewise != "addi" and "contract" not in op.get("flags", ()):
-            continue
-        for product, other in (
-            (op.operands[::-1], op.operands) if op.kind.lanewise in ("addi", "addf") else ()
-        ):
-            dot = product.op
-            if dot and dot.kind is gpu.DOT and uses[product] == 1 and dot in block.ops:
-                zeros = dot["addend"].op
-                number = zeros and zeros.kind is gpu.BROADCAST and zeros["source"].op
-                if number and number.get("value") == 0 and other.type == product.type:
-                    op.kind, op.operands, op.attrs = gpu.DOT, [*dot.operands[:2], other], {}
-                    block.ops.remove(dot)
-                    break
-
-
-def _launch_options(
-    program: Op, columns: Mapping[str, int], config: Mapping[str, int], hardware: gpu.Capabilities
-) -> dict[str, int]:
-    """As many warps as leave each thread a handful of the largest fragment's elements."""
-    ops = list(program.walk())
-    dots = [op for op in ops if op.kind is gpu.DOT]
-    largest = max(
-        (prod(gpu.shape_of(x)) for op in dots or ops for x in op.results if not is_view(x)),
-        default=1,
-    )
-    if dots:
-        full = columns["rows"] * (columns["slice"] if "slice" in columns else columns["columns"])
-        warps = max(columns.get("warps", 4) * min(largest, full) // full, 4)
-    else:
-        warps = 16 if largest > 8192 else 8 if largest > 2048 else min(max(largest // 32, 1), 4)
-    warps = config.get("warps", max(warps * 32 // hardware.warp, min(warps, 4)))
-    return {"warps": warps, "stages": columns.get("stages", 1) if dots else config.get("stages", 1)}

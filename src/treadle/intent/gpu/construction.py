@@ -38,10 +38,11 @@ class Coordinate(NamedTuple):
 
 Position = tuple[Coordinate, ...]
 Recipe = Callable[[Position], Fragment]
+Length = Extent | Fragment
 
 
 class Place(NamedTuple):
-    """Where an op stands: in `scope`, where `guards` hold, for some iterations of parallel loops."""
+    """Where an op stands: in `scope`, under `guards`, for some iterations of parallel loops."""
 
     scope: Scope
     guards: tuple[Fragment, ...] = ()
@@ -54,6 +55,13 @@ class Slice(NamedTuple):
     size: Fragment
     start: Fragment
     stop: Fragment
+
+
+class Share(NamedTuple):
+    """Of a loop's trips, every `parts`th one from `part` on."""
+
+    part: Fragment
+    parts: Fragment
 
 
 class Retry(Exception):
@@ -126,10 +134,12 @@ class Construction:
         self.views: dict[Value, Any] = {}
         self.stored: dict[Value, Any] = {}  # The memory that awaits a step's result.
         self.tiled: dict[Op, int] = {}  # The last op that shares a step's innermost tile.
+        self.shares: dict[Op, Share] = {}  # The sums of which this instance does a part.
+        self.counted: dict[Op, Any] = {}  # The memory of histograms that instances have shared.
         self.buffers: list[tuple[Value, Fragment, bool, bool]] = []
         self.private = True  # Whether other instances run the same ops.
         self.sites: dict[gpu.Site, int] = {}
-        self.nonzero: set[Op] = set()  # Divisions that the launch has checked.
+        self.settled: set[Op] = set()  # Divisions that the launch has checked.
         self._recipes: dict[Value, Recipe] = {}
         self._found: dict[Value, dict[Position, Fragment]] = {}
         self._places: dict[Op, Place] = {}
@@ -172,6 +182,11 @@ class Construction:
         self._found[value] = {}
         self._recipes[value] = (lambda _: recipe) if isinstance(recipe, Fragment) else recipe
 
+    def force(self, value: Value, position: Position, x: Fragment) -> None:
+        """Settles a recipe's element at one position, whether its op has been visited or not."""
+        for table in (self.forced, self._found):
+            table[value] = {**table.get(value, {}), position: x}
+
     # Elements
 
     def at(self, value: Value, position: Position = ()) -> Fragment:
@@ -183,7 +198,7 @@ class Construction:
                 pending.pop()
                 continue
             if op and wanted not in self._recipes and (op.kind is kir.MAP or op.kind.lanewise):
-                pending += [(x, where) for x in op.operands if not self._known(x, where)]
+                pending += [(x, where) for x in op.operands[::-1] if not self._known(x, where)]
             if len(pending) == before:
                 self._evaluate(*pending.pop())
         return self._found[value][position]
@@ -203,8 +218,7 @@ class Construction:
             self.place, self.b.span = outer
         for result, x in found:
             self._found.setdefault(result, {})[position] = x
-            if x.value.name is None and x.number is None:
-                x.value.name = result.name
+            self.b.name(x, result.name)
 
     def follow(self, op: Op, position: Position) -> Sequence[Fragment]:
         if rule := self.rules.recipes.get(op.kind):
@@ -215,16 +229,16 @@ class Construction:
         """A tensor's element, or a scalar."""
         return self.at(value, position if shape_of(value) else ())
 
-    def extent(self, extent: Extent) -> Fragment:
-        if isinstance(extent, int):
-            return self.b.constant(extent)
+    def extent(self, extent: Length) -> Fragment:
+        if not isinstance(extent, Value):
+            return self.b.constant(extent) if isinstance(extent, int) else extent
         return self.b.apply("maxsi", self.at(extent), 0)
 
     def scalar(self, op: Op, xs: Sequence[Fragment], position: Position) -> Fragment:
         b = self.b
         if op.kind.lanewise in DIVISIONS:
             zero = b.compare("eq", xs[1], 0)
-            if op not in self.nonzero and not self.sizes.ask(b.negate(zero)):
+            if op not in self.settled and not self.sizes.ask(b.negate(zero)):
                 self.report([zero, *guards_of(position)], *DIVIDED)
             natural = xs[1].facts.low >= 0
             xs = [xs[0], b.apply("maxsi", xs[1], 1) if natural else b.select(zero, 1, xs[1])]
@@ -254,11 +268,11 @@ class Construction:
     def report(self, conditions: Sequence[Fragment], code: str, message: str) -> None:
         """Fails if, at this place, all the conditions hold at some position."""
         failed, floor = self.b.all(self.guarded(conditions)), self.place.scope.surviving()
-        if failed.number != 0 and (key := (failed, floor, self.site(code, message))):
-            if key not in self._reported:
-                needs = [failed.scope, floor]
-                self.b.emit(gpu.REPORT, [failed.value], needs=needs, hoisted=True, site=key[2])
-            self._reported.add(key)
+        needs = frozenset([floor, failed.scope, *(each.scope for each in conditions)])
+        if failed.number != 0 and (failed, needs, self.b.span, message) not in self._reported:
+            self._reported.add((failed, needs, self.b.span, message))
+            site = self.site(code, message)
+            self.b.emit(gpu.REPORT, [failed.value], needs=needs, hoisted=True, site=site)
 
     # Axes
 
@@ -270,8 +284,8 @@ class Construction:
         name = stem if self._blocks.setdefault(stem, size) == size else f"{stem}_{size}"
         return self.b.parameter(name, size)
 
-    def whole(self, extent: Extent, taken: Lanes, room: int | None = None) -> Coordinate | None:
-        """All of an axis at once, on a lane that is not `taken`, if a fragment has room for that."""
+    def whole(self, extent: Length, taken: Lanes, room: int | None = None) -> Coordinate | None:
+        """All of an axis at once, on a lane that is not `taken`, if a fragment has room."""
         b, count = self.b, self.extent(extent)
         if extent == 1:
             return Coordinate(b.constant(0))
@@ -286,10 +300,10 @@ class Construction:
         if part or isinstance(extent, int):
             lane = b.lane(part.size if part else b.constant(size))
         else:
-            lane = b.lane(self.block(extent.name, size))
+            lane = b.lane(self.block(name_of([extent]), size))
         index = b.iota(lane)
         self.wholes[index] = lane
-        index.value.name = index.value.name or _index_name(extent)
+        b.name(index, _index_name(extent))
         guards = []
         if count.facts.low < size and not (self.config["even"] and self.sizes.divides(size, count)):
             ends = (b.add(part.start, index), part.stop) if part else (index, count)
@@ -298,26 +312,26 @@ class Construction:
         return known[-1]
 
     def tile(
-        self, extents: Sequence[Extent], total: Fragment, start: Fragment, size: Fragment
+        self, extents: Sequence[Length], total: Fragment, start: Fragment, size: Fragment
     ) -> Position:
         """The tile from `start` of some axes taken as one, which has `total` positions."""
         b, index, count = self.b, start, size.facts.low
         inside = count == 1 and not total.lanes
         if count > 1:
             index = b.add(start, b.iota(b.lane(size)))
-            index.value.name = index.value.name or _index_name(extents[-1])
+            b.name(index, _index_name(extents[-1]))
             inside = bool(self.config["even"]) and self.sizes.divides(count, total)
-        guards = () if inside else (b.compare("slt", index, total),)
+        guards = (b.presence(b.scope), *([] if inside else [b.compare("slt", index, total)]))
         radices = list(map(self.extent, extents))
         digits = b.digits(index, radices)
         self.flats[*digits,] = index, radices
         return tuple(Coordinate(digit, guards) for digit in digits)
 
 
-def name_of(extents: Sequence[Extent]) -> str:
+def name_of(extents: Sequence[Length]) -> str:
     return "_".join(n.name for n in extents if isinstance(n, Value) and n.name)
 
 
-def _index_name(extent: Extent) -> str:
+def _index_name(extent: Length) -> str:
     name = name_of([extent])
     return name.lower() if name.isupper() else "i"

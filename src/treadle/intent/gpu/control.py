@@ -24,7 +24,7 @@ from treadle.intent.gpu.construction import (
 from treadle.intent.gpu.fragments import Fragment, Lanes, Loop, Scope, counted, volume
 from treadle.intent.gpu.memory import Stored, context_lanes, define, held, in_fragments, stored
 from treadle.intent.gpu.narrowing import Part, parts_of
-from treadle.intent.gpu.structure import Label, labels_of
+from treadle.intent.gpu.structure import labels_of, scanned_labels
 from treadle.ir.core import Block, Op, Value
 from treadle.loom.types import I1, I64
 
@@ -81,9 +81,12 @@ class Carried:
         for arg, recipe in zip(args, self.recipes(state), strict=True):
             self.c.bind(arg, recipe)
 
-    def carry(self, loop: Loop, state: Fragments) -> list[Fragment]:
-        triples = zip(state, self.lanes, self.models, strict=True)
-        return [loop.carry(x, lanes, model.name) for x, lanes, model in triples]
+    def carry(self, loop: Loop, state: Fragments, *namesakes: Sequence[Value]) -> list[Fragment]:
+        alike = zip(self.models, *namesakes, strict=True)
+        names = [
+            next((x.name for x in each if x.name not in (None, "_")), "state") for each in alike
+        ]
+        return list(map(loop.carry, state, self.lanes, names))
 
     def finish(self, state: Fragments) -> None:
         for model, recipe in zip(self.models, self.recipes(state), strict=True):
@@ -129,7 +132,7 @@ def _for(c: Construction, op: Op) -> None:
         trips = b.select(b.compare("slt", start, stop), b.add(last, 1), 0)
         bounds = b.constant(0), reach(c, trips), b.constant(1)
     with counted(b, *bounds, name if plain else "trip") as loop:
-        counter, state = loop.counter, carried.carry(loop, state)
+        counter, state = loop.counter, carried.carry(loop, state, block.args[1:])
         if not plain:
             live = b.compare("slt", counter, trips) if trips.lanes else live
             counter = b.add(start, b.mul(counter, step))
@@ -235,7 +238,7 @@ def _fold(c: Construction, op: Op) -> None:
     state: Fragments = carried.state(op["identities"])
 
     def summary(start: Fragment, part: Part) -> list[Value]:
-        outer, c.forced = c.forced, {**c.forced}
+        outer, c.forced = c.forced, dict(c.forced)
         c.bind(summarize.args[1], slices.count(start, part.full)[0])
         for mask, truth in part.forced.items():
             if position := in_fragments(c, mask.op or op, mask):
@@ -247,7 +250,8 @@ def _fold(c: Construction, op: Op) -> None:
     homes = [home for home in carried.homes if not isinstance(home, Stored)]
     for part in parts_of(c, op, slices.stop, slices.size, homes, summary):
         with counted(b, part.start, part.stop, slices.size, "start") as loop:
-            state, live = carried.carry(loop, state), slices.count(loop.counter, part.full)[1]
+            state = carried.carry(loop, state, combine.ops[-1].operands, summarize.ops[-1].operands)
+            live = slices.count(loop.counter, part.full)[1]
             with c.within(live):
                 _alias(c, combine.args[count:], summary(loop.counter, part))
                 carried.bind(combine.args[:count], state)
@@ -287,7 +291,7 @@ def region_scan(c: Construction, op: Op, then: Callable[[], None] | None = None)
                     with c.within(bound={labels_of(output)[axis]: at}):
                         memory.write(c, recipe)
             if then:
-                with c.within(bound={scanned_label(op): at}):
+                with c.within(bound={scanned_labels(op)[0]: at}):
                     then()
             _alias(c, apply.args[: len(op["identities"])], slices.run(summarize, start, full))
             carried.bind(apply.args[len(op["identities"]) :], state)
@@ -297,10 +301,6 @@ def region_scan(c: Construction, op: Op, then: Callable[[], None] | None = None)
         if memory:
             c.bind(output, memory.reader(c))
     carried.finish(loop.results)
-
-
-def scanned_label(op: Op) -> Label:
-    return labels_of(op.result)[op["axes"][0]]
 
 
 def _piece(c: Construction, piece: Value, axis: int, local: Coordinate, at: Position) -> Fragment:

@@ -26,8 +26,8 @@ from treadle.intent.kir import ops as kir
 from treadle.ir.core import Op, Value
 from treadle.loom.types import I1, INTEGERS
 
-_ATOMIC = ("addf", "addi", "maximumf", "minimumf", "maxsi", "minsi", "maxui", "minui", "andi")
-_ATOMIC += ("ori", "xori")  # type: ignore[assignment]
+_ATOMIC = {"addf", "addi", "maximumf", "minimumf", "maxsi", "minsi", "maxui", "minui"}
+_ATOMIC |= {"andi", "ori", "xori"}
 
 
 def _iota(c: Construction, op: Op, position: Position) -> list[Fragment]:
@@ -75,28 +75,27 @@ def _coordinates(c: Construction, op: Op, position: Position) -> tuple[Position,
         if is_identity(term, extent, shape):
             found.append(position[term.axis])
             continue
-        # A proof that a coordinate is in range takes it that the access has elements.
-        guards = tuple(b.compare("sgt", c.extent(n), 0) for n in shape)
+        # A proof that a coordinate is in range takes it that the access happens, with elements.
+        guards = [b.compare("sgt", c.extent(n), 0) for n in shape]
         if isinstance(term, kir.Range):
-            own = position[term.axis]
-            index = b.add(c.at(term.start), b.mul(own.index, c.at(term.step)))
+            own, start = position[term.axis], c.at(term.start)
+            index = b.add(start, b.mul(own.index, c.at(term.step)))
+            del guards[term.axis]
             part = c.slices.get(c.extent(shape[term.axis]))
-            sliced = part and part.start is c.at(term.start) and part.stop is c.extent(extent)
-            guards = (
-                *own.guards,
-                *(() if sliced else guards[: term.axis] + guards[term.axis + 1 :]),
-            )
+            sliced = part and part.start is start and part.stop is c.extent(extent)
+            guards = [*own.guards, *(() if sliced else guards)]
         else:
             index = c.either(term, position)
         if extra or checked or (isinstance(term, Value) and shape_of(term)):
-            guards = (*guards_of(position), *extra)
+            guards = [*guards_of(position), *extra]
         if checked:
-            checks.append(inside := b.compare("ult", index, c.extent(extent)))
+            checks.append(inside := b.name(b.compare("ult", index, c.extent(extent)), "inside"))
             message = f"an index is out of bounds for axis {axis} of "
             message += name_of(source, c.structure.kernel)
             c.report([*guards, b.negate(inside)], OUT_OF_BOUNDS, message)
-            guards = (*guards, inside)
-        found.append(Coordinate(index, tuple(x for x in guards if not x.number)))
+            guards.append(inside)
+        here = [b.presence(x.scope) for x in guards if x.number] + [b.presence(c.place.scope)]
+        found.append(Coordinate(index, (*c.guarded(guards, index.lanes), *dict.fromkeys(here))))
     return tuple(found), [*extra, *checks]
 
 

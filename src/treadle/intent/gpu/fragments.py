@@ -216,6 +216,23 @@ class Builder:
         made.facts = facts
         return made
 
+    def instance(self) -> Fragment:
+        return self.source(gpu.INSTANCE, Facts(0, gpu.MOST_INSTANCES - 1))
+
+    def presence(self, scope: Scope) -> Fragment:
+        """A guard that always holds, but that keeps the accesses which it guards within `scope`."""
+        scope = scope.surviving()
+        if scope not in self._fragments:
+            self._fragments[scope] = made = Fragment(self.constant(1, I1).value, (), I1, scope)
+            made.number, made.facts = 1, Facts.exactly(1)
+        return self._fragments[scope]
+
+    def name(self, x: Fragment, name: str | None) -> Fragment:
+        """Suggests what a provider should call a value."""
+        if x.number is None:
+            x.value.name = x.value.name or name or None
+        return x
+
     def parameter(self, name: str, number: int) -> Fragment:
         made = self.source(gpu.PARAMETER, Facts.exactly(number), name=name, value=number)
         made.value.name, made.early, made.hint = name, True, number
@@ -290,7 +307,7 @@ class Builder:
         elif result.family != "float":
             facts = transfer(function, [x.facts for x in xs], source, result, attrs)
             named = any(x.number is None and x.facts.constant is not None for x in xs)
-            if facts.constant is not None and (result is I1 or not named):
+            if facts.constant is not None and (result is I1 or not named or not facts.low):
                 return self.constant(facts.low, result)
             if min(x.facts.low for x in xs) >= 0:
                 function = _TWINS.get(function, function)
@@ -388,7 +405,8 @@ class Builder:
         return self.select(self.all(needed, x.lanes), x, fill)
 
     def all(self, conditions: Iterable[Fragment], order: Lanes = ()) -> Fragment:
-        ordered = sorted(dict.fromkeys(conditions), key=lambda x: (x.scope.depth, len(x.lanes)))
+        unknown = dict.fromkeys(x for x in conditions if not x.number)
+        ordered = sorted(unknown, key=lambda x: (x.scope.depth, len(x.lanes)))
         both = partial(self.apply, "andi", order=order)
         return reduce(both, ordered) if ordered else self.constant(1, I1)
 

@@ -1,4 +1,4 @@
-"""Accesses to views, and where a step's results are kept: in fragments, or else in the workspace."""
+"""Accesses to views, and where a step's results are kept: in fragments or in the workspace."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from treadle.intent.gpu.across import picked, tiles
 from treadle.intent.gpu.construction import (
     Construction,
     Coordinate,
+    Length,
     Position,
     Recipe,
     Retry,
@@ -19,10 +20,9 @@ from treadle.intent.gpu.construction import (
     lanes_at,
 )
 from treadle.intent.gpu.fragments import Builder, Fragment, Lanes, lanes_of, type_of, volume
-from treadle.intent.gpu.structure import Extent, labels_of, shape_of
+from treadle.intent.gpu.structure import labels_of, shape_of
 from treadle.ir.core import Op, Value
 from treadle.ir.table import OpKind
-from treadle.loom.integers import Facts
 from treadle.loom.types import I32, I64, Scalar, Shaped
 from treadle.support.errors import Unsupported
 
@@ -64,6 +64,7 @@ def access(
     type: Scalar = view.value.type.element
     given = {name: x for name, x in data.items() if isinstance(x, Fragment)}
     lanes = (*lanes_of([*indices, *given.values()]), *lanes)
+    needs = {guard.scope for guard in guards}
     guards = c.guarded([*guards, *getattr(target, "guards", ())], lanes)
     lanes = tuple(dict.fromkeys([*lanes, *lanes_of(guards)]))
     mask = b.all(guards, lanes)
@@ -75,7 +76,7 @@ def access(
     data["mask"] = b.placed(mask, lanes) if guards else None
     for name, x in given.items():
         data[name] = b.placed(x, lanes) if name == "fill" else b.held(b.spread(x, lanes))
-    needs = {x.scope for x in (*indices, mask, *given.values())}
+    needs |= {x.scope for x in (*indices, mask, *given.values())}
     if kind is not gpu.ATOMIC and "fill" not in given and lanes and view.extents:
         data |= _box(b, view, indices, guards, lanes)
     operands = [data.pop("value"), view.value] if "value" in data else [view.value]
@@ -123,7 +124,7 @@ class Stored:
     def __init__(
         self,
         c: Construction,
-        shape: Sequence[Extent],
+        shape: Sequence[Length],
         type: Scalar,
         lanes: Lanes,
         fixed: Mapping[int, Coordinate],
@@ -151,8 +152,7 @@ class Stored:
             length = b.mul(length, lane.size)
         self.size, length = length, b.mul(length, halves)
         if private:
-            instance = b.source(gpu.INSTANCE, Facts(0, (1 << 31) - 2))
-            self.base = b.add(self.base, b.mul(instance, length))
+            self.base = b.add(self.base, b.mul(b.instance(), length))
         self.view = View(Value(Shaped("view", [Value(I64, "length")], type), "workspace"))
         c.buffers.append((self.view.value, length, private, zeroed))
 
@@ -190,8 +190,10 @@ def stored(c: Construction, value: Value, halves: int = 1) -> Stored:
     return Stored(c, shape, element(value), c.lanes_for(value), fixed, c.private, halves)
 
 
-def bound_axes(c: Construction, shape: Sequence[Extent]) -> dict[int, Coordinate]:
-    labels = labels_of(Value(Shaped("tensor", shape, I32)))
+def bound_axes(c: Construction, shape: Sequence[Length]) -> dict[int, Coordinate]:
+    labels = labels_of(
+        Value(Shaped("tensor", [n for n in shape if not isinstance(n, Fragment)], I32))
+    )
     return {axis: c.bound[label] for axis, label in enumerate(labels) if label in c.bound}
 
 
@@ -201,7 +203,7 @@ def context_lanes(c: Construction) -> Lanes:
 
 def sweep(
     c: Construction,
-    shape: Sequence[Extent],
+    shape: Sequence[Length],
     given: Mapping[int, Coordinate],
     visit: Callable[[Position], None],
 ) -> None:
@@ -217,7 +219,7 @@ def sweep(
         return sweep(c, shape, {**given, **dict(zip(free, position, strict=True))}, visit)
 
 
-def _capacity(c: Construction, extent: Extent) -> Fragment:
+def _capacity(c: Construction, extent: Length) -> Fragment:
     found = _upper_bound(c, extent)
     if found is None:
         message = "on a GPU, a tensor that must be kept in memory needs a length that is bounded "
@@ -225,10 +227,12 @@ def _capacity(c: Construction, extent: Extent) -> Fragment:
     return c.b.apply("maxsi", found, 0)
 
 
-def _upper_bound(c: Construction, value: Extent) -> Fragment | None:
+def _upper_bound(c: Construction, value: Length) -> Fragment | None:
     """Something that the host can compute, and that an index never exceeds."""
-    b, x = c.b, c.b.constant(value) if isinstance(value, int) else c.at(value)
-    if isinstance(value, int) or x.early:
+    if not isinstance(value, Value):
+        return c.extent(value)
+    b, x = c.b, c.at(value)
+    if x.early:
         return x
     if x.facts.high <= _SHORT:
         return b.constant(x.facts.high)

@@ -73,7 +73,8 @@ def parts_of(
             start = b.apply("maxsi", start, ceiling(test.early))
             low = b.apply("maxsi", low, ceiling(test.late))
             forced[mask] = not test.first
-    high = b.apply("maxsi", high, low)
+    high = b.name(b.apply("maxsi", high, low), "unmasked_stop")
+    b.name(low, "unmasked_start")
     parts = [Part(start, b.apply("minsi", low, stop), even)] * (low is not zero)
     parts.append(Part(low, high, True, forced))
     return parts + [Part(high, stop, even)] * (high is not stop)
@@ -81,7 +82,7 @@ def parts_of(
 
 def _tests(c: Construction, op: Op, extent: Fragment, summary: Summary) -> dict[Value, _Test]:
     b, found = c.b, {}
-    masks = [inner for inner in op.regions[0].entry.ops if _is_comparison(inner)]
+    masks = [inner for inner in op.regions[0].entry.ops if is_comparison(inner)]
     if not masks:
         return {}
     with b.nested() as scope, c.within():
@@ -111,7 +112,7 @@ def _tests(c: Construction, op: Op, extent: Fragment, summary: Summary) -> dict[
     return found
 
 
-def _is_comparison(op: Op) -> bool:
+def is_comparison(op: Op) -> bool:
     inner = op.regions[0].entry.ops if op.kind is kir.MAP else []
     if len(inner) != 2 or inner[0].kind.lanewise != "cmpi" or inner[0].results != inner[1].operands:
         return False

@@ -29,6 +29,7 @@ from treadle.ir.table import OpKind
 from treadle.loom.types import Shaped
 
 NARROW = 1 << 30  # Without `wide`, every dimension and every offset in elements is less than this.
+MOST_INSTANCES = (1 << 31) - 1
 
 
 class Capabilities(NamedTuple):

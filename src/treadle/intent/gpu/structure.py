@@ -27,7 +27,7 @@ _DEEPEST = 2  # The most products that one recipe nests; each level repeats thos
 
 
 class Label(NamedTuple):
-    """The axis of a tensor that is its `occurrence`th with this extent, or the counter of a `loop`."""
+    """A tensor's `occurrence`th axis with this extent, or the counter of a parallel `loop`."""
 
     extent: Extent
     occurrence: int = 0
@@ -45,6 +45,14 @@ def shape_of(value: Value) -> tuple[Any, ...]:
 def labels_of(value: Value) -> tuple[Label, ...]:
     shape = shape_of(value)
     return tuple(Label(extent, shape[:axis].count(extent)) for axis, extent in enumerate(shape))
+
+
+def scanned_labels(op: Op) -> list[Label]:
+    """For each output of a scan or a region scan, the label that it is made along."""
+    if op.kind is kir.SCAN:
+        return [labels_of(op.result)[op["axis"]]]
+    axes = op["axes"] if op.kind is kir.REGION_SCAN else ()
+    return [labels_of(output)[axis] for output, axis in zip(op.results, axes, strict=False)]
 
 
 def is_view(value: Value) -> bool:

@@ -24,6 +24,7 @@ from treadle.intent.gpu.structure import (
     kept_axes,
     labels_of,
     literal,
+    scanned_labels,
     shape_of,
     sides_of,
 )
@@ -121,9 +122,13 @@ class Survey:
             if isinstance(x, kir.Range) and isinstance(y, kir.Range):
                 along = a.labels[x.axis] == label == b.labels[y.axis]
                 steps = literal(x.step) and literal(x.step) == literal(y.step)
-                if along and steps and affine(x.start) == affine(y.start):
-                    if self.is_outer(x.start):
-                        return True
+                if (
+                    along
+                    and steps
+                    and self.is_outer(x.start)
+                    and affine(x.start) == affine(y.start)
+                ):
+                    return True
         return False
 
     def _step(self, op: Op, nested: bool, looped: bool = False) -> None:
@@ -149,11 +154,7 @@ class Survey:
         if op.kind is kir.PARALLEL:
             self.shapes.add((op["count"],))
         self.sliced |= op.kind in (kir.REGION_FOLD, kir.REGION_SCAN)
-        scanned = []
-        if op.kind is kir.SCAN:
-            scanned = [labels_of(op.result)[op["axis"]]]
-        elif op.kind is kir.REGION_SCAN:
-            scanned = [labels_of(x)[axis] for x, axis in zip(op.results, op["axes"], strict=False)]
+        scanned = scanned_labels(op)
         for label in dict.fromkeys(scanned):
             self.ordered.setdefault(label, []).append(op)
             self._broken.update([label] * nested)
@@ -275,5 +276,7 @@ class Survey:
 
 def summed_extents(op: Op) -> list[Extent]:
     shape = shape_of(op.operands[0])
+    if op.kind is kir.HISTOGRAM:
+        return list(shape)
     axes = op["axes"] if op.kind is kir.REDUCE else [axis for axis, _ in op["reduce"]]
     return [shape[axis] for axis in axes]

@@ -1,0 +1,139 @@
+"""Lets several instances share the long sums of one tile, when tiles are too few to fill a GPU.
+
+Each leaves its part of every sum in the workspace and takes a ticket. The one with the last ticket
+combines the parts, always in the same order, and does the rest of the tile's work. Nobody waits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+from typing import NamedTuple
+
+from treadle.intent.gpu import ops as gpu
+from treadle.intent.gpu.across import Fragments, monoid_of, named, when
+from treadle.intent.gpu.aggregates import combined
+from treadle.intent.gpu.construction import (
+    Construction,
+    Position,
+    Share,
+    element,
+    guards_of,
+    lanes_at,
+)
+from treadle.intent.gpu.fragments import Fragment, lanes_of
+from treadle.intent.gpu.histograms import count_into, word_of
+from treadle.intent.gpu.memory import Stored, access
+from treadle.intent.gpu.ownership import Workset
+from treadle.intent.gpu.structure import Structure, is_view, shape_of
+from treadle.intent.gpu.survey import Access, summed_extents
+from treadle.intent.kir import ops as kir
+from treadle.ir.core import Op
+from treadle.loom.types import I32
+
+RESIDENT = 4  # The instances that keep one processor busy.
+_LEAST = 1 << 15  # The elements of a sum that are worth an instance.
+_DEEP = 512  # The same for the depth of a product of matrices.
+
+
+class Shared(NamedTuple):
+    """Each of the `tiles` has `parts` instances."""
+
+    c: Construction
+    sums: Sequence[Access]
+    tiles: Fragment
+    parts: Fragment
+
+    def run(self, tile: Fragment, part: Fragment, rest: Callable[[], None]) -> None:
+        """Does this instance's part; and if it is the last to, the `rest`, which has the sums."""
+        c, b, share, totals = self.c, self.c.b, Share(part, self.parts), []
+        c.place = c.place._replace(scope=b.scope)
+        for op, labels in self.sums:
+            if op.kind is kir.HISTOGRAM:
+                memory = Stored(c, shape_of(op.result), word_of(op), (), {}, False, zeroed=True)
+                count_into(c, op, memory, share)
+                c.counted[op] = memory
+            else:
+                position = tuple(c.bound[label] for label in labels if label)
+                totals.append((op, position, self._leave(op, position, tile, share)))
+        tickets = Stored(c, [self.tiles], I32, (), {}, False, zeroed=True)
+        fields = {"value": b.constant(1, I32), "kind": "addi", "ordering": "acq_rel"}
+        ticket = b.name(access(c, gpu.ATOMIC, tickets, [tile], [], **fields), "ticket")
+
+        def finish() -> None:
+            c.place = c.place._replace(scope=b.scope)
+            for op, position, total in totals:
+                for result, x in zip(op.results, total(), strict=True):
+                    c.force(result, position, x)
+            rest()
+
+        when(c, b.compare("eq", b.convert(ticket, part.type), b.sub(self.parts, 1)), finish)
+
+    def _leave(
+        self, op: Op, position: Position, tile: Fragment, share: Share
+    ) -> Callable[[], Fragments]:
+        """Stores a part of a sum, and gives the way to combine all the parts."""
+        c, b = self.c, self.c.b
+        c.shares[op] = share
+        own = c.follow(op, position)
+        del c.shares[op]
+        lanes = tuple(dict.fromkeys([*lanes_of(own), *lanes_at(position)]))
+        memories = [Stored(c, [self.tiles, self.parts], x.type, lanes, {}, False) for x in own]
+        for memory, x in zip(memories, own, strict=True):
+            access(c, gpu.STORE, memory, [tile, share.part], [], value=x)
+        if op.kind is kir.REDUCE:
+            monoid, identities = monoid_of(c, op), list(map(c.at, op["identities"]))
+        else:
+            monoid = named("addf" if own[0].type.family == "float" else "addi")
+            identities = [b.constant(0, own[0].type)]
+
+        def parts(at: Position) -> Fragments:
+            return [access(c, gpu.LOAD, x, [tile, at[0].index], guards_of(at)) for x in memories]
+
+        return partial(combined, c, monoid, identities, [self.parts], lanes, parts)
+
+
+def shared_sums(c: Construction, work: Workset, tiles: Fragment) -> Shared | None:
+    """The sums of a workset, if they are worth sharing and all of them can be."""
+    b, survey, labels = c.b, work.survey, {x for cut in work.cuts for x in cut.labels}
+    histograms = [Access(op, ()) for op in survey.steps if op.kind is kir.HISTOGRAM]
+    sums = [*survey.sums, *histograms]
+    if not sums or (histograms and work.cuts) or survey.repeating.intersection(survey.separable):
+        return None
+    if any(step.regions or step.kind is kir.CHECK for step in survey.steps):
+        return None
+    if not all(set(own) <= labels and _stands_alone(c.structure, op) for op, own in sums):
+        return None
+    products = any(cut.paired for cut in work.cuts)
+    grain = _DEEP if products else max(_LEAST // prod(cut.size for cut in work.cuts), 1)
+    wanted = c.capabilities.processors * (1 if products else RESIDENT)
+    parts = b.apply("divsi", wanted, b.apply("maxsi", tiles, 1))
+    for op, _ in sums:
+        if not all(map(c.structure.is_early, summed_extents(op))):
+            return None
+        length = b.apply("maxsi", b.product(map(c.extent, summed_extents(op))), 0)
+        parts = b.apply("minsi", parts, b.apply("divsi", length, grain))
+    worth = b.compare("sgt", parts, 1)
+    # With no call at hand, only a lone instance is sure to be too few.
+    if not parts.early or not (c.sizes.ask(worth) or (worth.hint is None and not work.cuts)):
+        return None
+    return Shared(c, sums, tiles, b.name(b.apply("maxsi", parts, 1), "parts"))
+
+
+def _stands_alone(structure: Structure, op: Op) -> bool:
+    """Whether a sum needs no step, other sum or written memory, and its parts are not rounded."""
+    result = element(op.result)
+    if op.kind is kir.CONTRACT and result.family == "float" and result.bits < 32:
+        return False
+    pending, seen = list(structure.uses[op]), set()
+    while pending:
+        value = pending.pop()
+        if is_view(value) and (value.op or structure.among(value, structure.written)):
+            return False
+        if value.op and value.op not in seen:
+            if value.op in structure.steps or value.op.kind in (kir.REDUCE, kir.CONTRACT):
+                return False
+            seen.add(value.op)
+            pending += structure.uses[value.op]
+    return True
