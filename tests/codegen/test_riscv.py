@@ -5,6 +5,7 @@ import signal
 import subprocess
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -68,7 +69,7 @@ QUICK = "axpy", "softmax", "cumsum", "transpose", "histogram", "csr_spmv", "matm
 
 
 @conformance
-@pytest.mark.parametrize("name", share(EXAMPLES, *QUICK, "causal_attention"))
+@pytest.mark.parametrize("name", share(EXAMPLES, *QUICK))
 def test_example(name):
     for bits in LENGTHS:
         try_example(EXAMPLES[name], riscv(bits))
@@ -104,7 +105,7 @@ def test_pitfall(name):
 
 
 @conformance
-@pytest.mark.parametrize("seed", share(range(60), 0, 1, 2))
+@pytest.mark.parametrize("seed", share(range(60), 1))
 def test_random_python_kernel(seed):
     for bits in LENGTHS:
         assert difference(Case(seed), riscv(bits)) is None
@@ -119,14 +120,15 @@ def test_exactly_as_cpu(name):
 
 @pytest.fixture
 def cpu_is_riscv(monkeypatch):
-    monkeypatch.setattr(
-        "treadle.cpu.device.compile_kernel", partial(loom_launcher, lengths=LENGTHS)
-    )
+    compiler = Mock(side_effect=partial(loom_launcher, lengths=LENGTHS))
+    monkeypatch.setattr("treadle.cpu.device.compile_kernel", compiler)
+    yield
+    assert compiler.called
 
 
 @conformance
 @pytest.mark.parametrize(
-    "name", share(sorted(x.stem for x in LOOM.glob("*.loom")), "saxpy", "scan")
+    "name", share(sorted(x.stem for x in LOOM.glob("*.loom")), "saxpy", "reduce")
 )
 def test_loom_example(cpu_is_riscv, name):
     outcome = run(f"treadle test {LOOM}/{name}.loom")

@@ -3,14 +3,16 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 from commands import run
-from example_trials import middling, try_example, verify_strided
+from example_trials import kernel_of_example, middling, try_example, verify_strided
 from pitfalls import PITFALLS, try_pitfall
 from python_trials import Case, difference
 from same_bits import TRIALS
 from witnesses import require, share
 
+import treadle
 from benchmarks.problems import EXAMPLES
 
 pytestmark = pytest.mark.conformance
@@ -31,12 +33,12 @@ def test_strided_example(name):
     verify_strided(EXAMPLES[name], "mojo", middling(EXAMPLES[name]))
 
 
-@pytest.mark.parametrize("name", share(PITFALLS, "division_i32", "overrun", "race"))
+@pytest.mark.parametrize("name", share(PITFALLS, "race"))
 def test_pitfall(name):
     try_pitfall(name, "mojo")
 
 
-@pytest.mark.parametrize("seed", share(range(24), 1))
+@pytest.mark.parametrize("seed", share(range(24)))
 def test_random_kernel(seed):
     assert difference(Case(seed, strided=seed % 4 == 0), "mojo") is None
 
@@ -52,3 +54,11 @@ def test_the_benchmark_command_tunes_and_names_the_target(tmp_path):
     outcome = run(f"treadle bench {kernel} --target=mojo --tune -o {tmp_path}/winners.json")
     assert outcome.status == 0 and "on mojo (" in outcome.out
     assert "axpy" in (tmp_path / "winners.json").read_text()
+
+
+@pytest.mark.whole_library
+def test_tuning_takes_exactly_one_step():
+    axpy = treadle.compile(kernel_of_example(EXAMPLES["axpy"]), target="mojo", tune=True)
+    x, y = np.ones((2, 5000), np.float32)
+    axpy(-1e-6, x, y)
+    assert set(y) == {np.float32(1) - np.float32(1e-6)}
