@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 from treadle.sass.isa.accesses import accesses
 from treadle.sass.isa.assembly import assemble
-from treadle.sass.isa.decoder import UNUSED, Decoder
+from treadle.sass.isa.decoder import decoder
 from treadle.sass.isa.encoder import Encoder
-from treadle.sass.isa.forms import BODY, Form, Scheduling
+from treadle.sass.isa.forms import BODY, UNUSED, Form, Scheduling
 from treadle.sass.isa.instruction import Access, Control, Instruction
-from treadle.sass.isa.listing import Lister, format_control, shown
+from treadle.sass.isa.listing import Lister, format_control
+from treadle.sass.isa.printer import END
 from treadle.sass.isa.storage import TABLES, Table
 from treadle.sass.isa.syntax import EncodingError, format_instruction
 from treadle.support.errors import Error
@@ -37,9 +38,9 @@ class InstructionSet:
         self.chip = chip
         self.table = table
         encoder = Encoder(table, chip)
-        decoder = Decoder(table, encoder)
-        self._reading = decoder.reading
-        self._lister = Lister(decoder)
+        self._decoder = cache(partial(decoder, encoder))
+        self._lister = Lister(table)
+        self._form_of = lru_cache(_KEPT)(table.form_of)
         self._encoded = lru_cache(_KEPT)(encoder.encode)
         self._decoded = lru_cache(_KEPT)(self._decode)
         self._accessed = lru_cache(_KEPT)(self._accesses)
@@ -49,8 +50,8 @@ class InstructionSet:
         return self._decoded(word & _MEANT)
 
     def _decode(self, word: int) -> Instruction | None:
-        reading = self._reading(word)
-        return reading.instruction(word) if reading else None
+        form = self._form_of(word)
+        return self._decoder(form, word & form.choice_mask)(word) if form else None
 
     def accesses(self, word: int) -> tuple[Access, ...]:
         """What a known word reads and writes of R, UR, P and UP, in the order of `registers()`.
@@ -63,8 +64,8 @@ class InstructionSet:
         return accesses(self.form(word), word)
 
     def form(self, word: int) -> Form:
-        if reading := self._reading(word & _MEANT):
-            return reading.form
+        if form := self._form_of(word & _MEANT):
+            return form
         raise EncodingError(f"{word:#034x} is not a known instruction of {self.chip}")
 
     def scheduling(self, word: int) -> Scheduling:
@@ -96,12 +97,12 @@ class InstructionSet:
 
     def text(self, word: int, address: int = 0) -> str | None:
         """nvdisasm's text with `.reuse`, up to the space and semicolon. None for an unknown word."""
-        reading = self._reading(shown(word))
-        return reading.text(word, address).lstrip() if reading else None
+        text = self._lister.line(word, address).lstrip()
+        return text.removesuffix(END) if text else None
 
     def listing(self, code: bytes, control: bool = False, address: int = 0) -> str:
         """nvdisasm's lines for raw code. An unknown word is `.inst` and its value."""
-        return "".join(self._lister.lines(bytes(code), control, address))
+        return "".join(self._lister.pieces(bytes(code), control, address))
 
     def assemble(self, text: str, address: int = 0) -> bytes:
         """The code of a listing or of complete text, one instruction to a line.

@@ -53,13 +53,18 @@ class Field(NamedTuple):
     def _is_narrow_uniform(self) -> bool:
         return self.kind == "UR" and 0 < sum(run[1] for run in self.runs) < 8
 
-    def source(self) -> str:
-        """A Python expression for the number in the word `w`."""
-        word = f"(w^{self.inverted})" if self.inverted else "w"
-        terms = [
-            f"({word}>>{low}&{(1 << width) - 1})" + f"<<{shift}" * bool(shift)
-            for low, width, shift in self.runs
-        ]
+    def source(self, by_bytes: bool = False) -> str:
+        """A Python expression for the number in the word `w`, or, quicker, in its bytes `k`."""
+        terms = []
+        for low, width, shift in self.runs:
+            ones = (1 << width) - 1
+            if by_bytes and low % 8 + width <= 8:
+                term = f"k[{low // 8}]" + f">>{low % 8}" * bool(low % 8) + f"&{ones}" * (width < 8)
+            else:
+                term = f"w>>{low}&{ones}"
+            if inverted := self.inverted >> low & ones:
+                term += f"^{inverted}"
+            terms.append(f"({term})" + f"<<{shift}" * bool(shift))
         source = "|".join(terms) or "0"
         if self.sign:
             source = f"({source})^{self.sign}"
@@ -69,16 +74,16 @@ class Field(NamedTuple):
             return f"widen({source},{self.kind!r})"
         return f"NARROW[{source}]" if self._is_narrow_uniform else source
 
-    def text_source(self, complete: bool) -> str:
-        """A Python expression for the number's text, in the word `w` at the address `a`."""
-        source = self.source()
+    def text_source(self, by_bytes: bool = False, complete: bool = False) -> str:
+        """A Python expression for the number's text."""
+        source = self.source(by_bytes)
         if self.kind in FILES:
             return f"{self.kind}[{source}]"
         if self.kind in FLOAT_KINDS:
             return f"spell({source},{complete})"
         if self.kind == "O":
-            return f"'+'+hex(n) if (n:={source}) else ''"
-        return f"hex(a+({source}))" if self.kind == "T" else f"hex({source})"
+            return f"('+'+hex(n) if (n:={source}) else '')"
+        return f"hex({source})"
 
 
 def subsets(mask: int) -> Iterator[int]:
@@ -94,18 +99,19 @@ def subsets(mask: int) -> Iterator[int]:
 def reader(fields: tuple[Field, ...]) -> Callable[[int], tuple[int, ...]]:
     """A function from a word to these fields' numbers."""
     sources = "".join(field.source() + "," for field in fields)
-    return eval(f"lambda w:({sources})", _names())  # type: ignore[no-any-return]
+    return eval(f"lambda w:({sources})", names())  # type: ignore[no-any-return]
 
 
 @cache
-def speller(fields: tuple[Field, ...], complete: bool) -> Callable[[int, int], tuple[str, ...]]:
-    """A function from a word and its address to the texts of these fields' numbers."""
-    sources = "".join(field.text_source(complete) + "," for field in fields)
-    return eval(f"lambda w,a:({sources})", _names())  # type: ignore[no-any-return]
+def speller(fields: tuple[Field, ...]) -> Callable[[int], tuple[str, ...]]:
+    """A function from a word to the complete texts of these fields' numbers."""
+    sources = "".join(field.text_source(complete=True) + "," for field in fields)
+    return eval(f"lambda w:({sources})", names())  # type: ignore[no-any-return]
 
 
 @cache
-def _names() -> dict[str, Any]:
+def names() -> dict[str, Any]:
+    """What the expressions refer to."""
     numbers = range(2 * ZERO + 2)  # A bias can carry a register's number past its field.
     return {
         **{file: [f"{file}{number}" for number in numbers] for file in ("B", "SB")},

@@ -16,6 +16,7 @@ from treadle.sass.isa.instruction import CONTROL_SHIFT, Control
 from treadle.sass.isa.tokens import Layout, Tokens
 
 BODY = (1 << CONTROL_SHIFT) - 1
+UNUSED = 3 << 126  # No known word has these bits.
 OPCODE = 0xFFF
 GUARD_SHIFT = 12
 GUARD = 15 << GUARD_SHIFT
@@ -42,7 +43,9 @@ class Scheduling(NamedTuple):
 
     codes: int = 0  # A bit for each code that is legal without reuse flags,
     reuse_codes: int = 0  # and with them.
-    flags: int = 0  # A bit for each legal value of the first three reuse flags, plus 8 if yield is set.
+    flags: int = (
+        0  # A bit for each legal value of the first three reuse flags, plus 8 if yield is set.
+    )
     reuse: tuple[tuple[int, int], ...] = ()  # Pairs of a reuse bit and the field that it marks.
     write_barrier: bool = False
     read_barrier: bool = False
@@ -93,6 +96,11 @@ class Form:
         self.field_mask = reduce(or_, (field.mask for field in fields), 0)  # Two may overlap.
 
     @property
+    def is_relative(self) -> bool:
+        """Whether the last operand is a target."""
+        return ("T",) in self.layout
+
+    @property
     def silent_mask(self) -> int:
         return BODY & ~(self.mask | self.choice_mask | self.field_mask | GUARD)
 
@@ -102,7 +110,10 @@ class Form:
         for mask, value in self.exclusions:
             if word & mask == value:
                 return False
-        return all(word & choice.mask in choice.options for choice in self.choices)
+        for _, mask, options in self.choices:  # noqa: SIM110 (the loop is quicker)
+            if word & mask not in options:
+                return False
+        return True
 
     def marks_of(self, word: int) -> tuple[str, tuple[str, ...]]:
         """The modifiers and the operands' marks of a word that this form holds."""

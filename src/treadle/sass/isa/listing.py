@@ -9,18 +9,24 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache, partial
+from itertools import compress, count
+from operator import not_
 
-from treadle.sass.isa.decoder import REUSE, Decoder, Reading
-from treadle.sass.isa.instruction import CONTROL_SHIFT, NO_BARRIER, WORD, Control
+from treadle.sass.isa.forms import OPCODE
+from treadle.sass.isa.instruction import CONTROL_MASK, NO_BARRIER, REUSE_SHIFT, WORD, Control
+from treadle.sass.isa.printer import END, GUARD_WIDTH, TARGET, Printer, printer
+from treadle.sass.isa.storage import Table
 from treadle.sass.isa.syntax import EncodingError
 
 UNKNOWN = ".inst"
 _CONTROL = re.compile(r"\[B([0-5-]{6}):R([0-6-]):W([0-6-]):([Y-]):S(0\d|1[0-5])\]")
 _CHUNK = 4096  # Words at a time.
 _KEPT = 1 << 19  # Lines in the memo.
-_YIELD = Control(0, 1, 0, 0).bits
-_RELATIVE = ""  # In the memo, for a word whose text depends on its address.
+_INDENT = 12  # What the control codes take of the guard's column.
+_STALL, _YIELD = Control(1, 0, 0, 0).bits, Control(0, 1, 0, 0).bits
+_REUSE = 15 << REUSE_SHIFT
+_number = int.from_bytes
 
 
 def format_control(control: Control) -> str:
@@ -45,95 +51,120 @@ def words(code: bytes) -> list[int]:
     return [int.from_bytes(word, "little") for word in _split(code)]
 
 
-def shown(word: int) -> int:
-    """The word without reuse flags that do not count."""
-    return word if word & _YIELD else word & ~REUSE
-
-
 class Lister(dict[bytes, str]):
-    """A memo from words, with their control codes made alike, to the ends of their lines."""
+    """A memo from words, with their control codes made alike, to their lines after the offset.
 
-    def __init__(self, decoder: Decoder) -> None:
-        self._reading = decoder.reading
+    It has an empty line for an unknown word, and for one whose text depends on its address.
+    """
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._printers: dict[int, list[tuple[int, int, Printer]]] = {}
+        self._branches: dict[bytes, tuple[str, int, str]] = {}  # Text, distance and text.
 
     def __missing__(self, key: bytes) -> str:
-        word = int.from_bytes(key, "little")
-        reading = self._reading(word)
-        if reading is None or reading.is_relative:
-            line = _RELATIVE
-        else:
-            line = reading.text(word, 0) + (" ;\n" if key[13] & 2 else _end(reading, word))
-        self[key] = line
+        word = _number(key, "little")
+        try:
+            printers = self._printers[word & OPCODE]
+        except KeyError:
+            printers = self._printers[word & OPCODE] = [
+                (mask, value, partial(self._print_first, index))
+                for mask, value, index in self._table.patterns(word & OPCODE)
+            ]
+        for mask, value, show in printers:
+            if word & mask == value and (line := show(key, word)):
+                if not key[13] & 2:
+                    line = self._ended(word, line)
+                if TARGET in line:
+                    before, distance, after = line.split(TARGET)
+                    self._branches[key], line = (before, int(distance), after), ""
+                self[key] = line
+                return line
+        return self.setdefault(key, "")
+
+    def _print_first(self, index: int, key: bytes, word: int) -> str:
+        """Stands in for a form's printer until that is needed."""
+        printers = self._printers[word & OPCODE]
+        show = printer(self._table.form(word & OPCODE, index))
+        printers[index] = (*printers[index][:2], show)
+        return show(key, word)
+
+    def _ended(self, word: int, line: str) -> str:
+        """With neither stall nor yield, the semicolon stands apart only if another code is set."""
+        form, control = self._table.form_of(word), Control.of(word)
+        assert form
+        writes = form.scheduling.write_barrier and control.write_barrier != NO_BARRIER
+        reads = form.scheduling.read_barrier and control.read_barrier != NO_BARRIER
+        return line if control.wait or writes or reads else line.removesuffix(END) + END.lstrip(" ")
+
+    def line(self, word: int, address: int) -> str:
+        """One word's line after the offset, with a space before the semicolon. Empty if unknown."""
+        self._make_room()
+        shown = word & ~CONTROL_MASK | _STALL | (word & _REUSE if word & _YIELD else 0)
+        line = self[key := shown.to_bytes(WORD, "little")]
+        if branch := self._branches.get(key):
+            return f"{branch[0]}{address + branch[1]:#x}{branch[2]}"
         return line
 
-    def lines(self, code: bytes, control: bool, address: int) -> Iterator[str]:
-        """The listing, in pieces of many lines."""
-        for start in range(0, len(code), _CHUNK * WORD):
-            if len(self) > _KEPT:
-                self.clear()
-            chunk, base = code[start : start + _CHUNK * WORD], address + start
-            keys = _split(_alike(chunk))
-            texts = list(map(self.__getitem__, keys))
-            for index in _places(texts):
-                at = index * WORD
-                texts[index] = self._at(int.from_bytes(chunk[at : at + WORD], "little"), base + at)
-            columns = [_offsets(base, len(texts)), texts]
+    def _texts(self, code: bytes, address: int) -> list[str]:
+        """Each word's line after the offset."""
+        self._make_room()
+        keys = _split(_alike(code))
+        texts = list(map(self.__getitem__, keys))
+        for index in compress(count(), map(not_, texts)):
+            if branch := self._branches.get(keys[index]):
+                texts[index] = f"{branch[0]}{address + WORD * index + branch[1]:#x}{branch[2]}"
+            else:
+                word = _number(code[WORD * index : WORD * (index + 1)], "little")
+                texts[index] = f"{'':{GUARD_WIDTH}}{UNKNOWN} {word:#034x}{END}"
+        return texts
+
+    def _make_room(self) -> None:
+        if len(self) > _KEPT:
+            self.clear()
+            self._branches.clear()
+
+    def pieces(self, code: bytes, control: bool, address: int) -> Iterator[str]:
+        """The listing, many lines at a time."""
+        for start in range(0, _length(code) * WORD, _CHUNK * WORD):
+            chunk = code[start : start + _CHUNK * WORD]
+            texts = self._texts(chunk, address + start)
+            columns = [_offsets(address + start, len(texts)), texts]
             if control:
-                columns[1:] = map(_controls, _tops(chunk)), [text[_INDENT:] for text in texts]  # type: ignore[list-item]
+                tops = memoryview(chunk).cast("I")[3::4]
+                columns[1:] = list(map(_controls, tops)), [text[_INDENT:] for text in texts]
             parts = [""] * (len(columns) * len(texts))
             for place, column in enumerate(columns):
                 parts[place :: len(columns)] = column
             yield "".join(parts)
 
-    def _at(self, word: int, address: int) -> str:
-        if reading := self._reading(shown(word)):
-            return reading.text(word, address) + _end(reading, word)
-        return f"{UNKNOWN:>24} {word:#034x} ;\n"
-
-
-_INDENT = 11  # What the control codes may take of the guard's column.
-
-
-def _end(reading: Reading, word: int) -> str:
-    """The semicolon stands apart if any control code is in force."""
-    if word >> CONTROL_SHIFT & 31:
-        return " ;\n"
-    control, scheduling = Control.of(word), reading.form.scheduling
-    writes = scheduling.write_barrier and control.write_barrier != NO_BARRIER
-    reads = scheduling.read_barrier and control.read_barrier != NO_BARRIER
-    return " ;\n" if control.wait or writes or reads else ";\n"
-
-
-def _places(texts: list[str]) -> Iterator[int]:
-    index = -1
-    for _ in range(texts.count(_RELATIVE)):
-        yield (index := texts.index(_RELATIVE, index + 1))
-
 
 def _split(code: bytes | bytearray) -> tuple[bytes, ...]:
+    return struct.Struct("16s" * _length(code)).unpack(code)
+
+
+def _length(code: bytes | bytearray) -> int:
     if len(code) % WORD:
         raise EncodingError(f"{len(code)} bytes are not a whole number of instructions")
-    return struct.Struct("16s" * (len(code) // WORD)).unpack(code)
+    return len(code) // WORD
 
 
-def _tops(code: bytes) -> Iterator[int]:
-    return (top >> 9 & 0x1FFFF for top in memoryview(code).cast("I")[3::4])
+@lru_cache(1 << 16)
+def _controls(top: int) -> str:
+    """The control codes in a word's last four bytes."""
+    return " " + format_control(Control.of(top << 96))
 
 
-@cache
-def _controls(bits: int) -> str:
-    return " " + format_control(Control.of(bits << CONTROL_SHIFT))
-
-
-@cache
-def _all_offsets(base: int) -> list[str]:
-    return []
-
-
-def _offsets(base: int, count: int) -> list[str]:
-    known = _all_offsets(base) if base < 1 << 20 else []
-    known += [f"        /*{base + WORD * at:04x}*/" for at in range(len(known), count)]
+def _offsets(address: int, count: int) -> list[str]:
+    known = _known_offsets(address)
+    known += [f"        /*{address + WORD * at:04x}*/" for at in range(len(known), count)]
     return known[:count]
+
+
+@lru_cache(64)
+def _known_offsets(address: int) -> list[str]:
+    """A list that grows as offsets from this address are needed."""
+    return []
 
 
 # Byte 13 of a word holds its bit 104, the stall count, the yield bit and part of a barrier.

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from treadle.sass.isa.fields import Field, subsets
-from treadle.sass.isa.forms import OPCODE, Choice, Form, Role, Scheduling
+from treadle.sass.isa.forms import OPCODE, UNUSED, Choice, Form, Role, Scheduling
 
 TABLES = Path(__file__).with_name("tables")
 _LONG = 256
@@ -45,10 +45,19 @@ class Table:
         found = [self.form(at, index) for at in opcodes for index in range(len(self._row(at)))]
         return sorted((f for f in found if mnemonic in (None, f.mnemonic)), key=lambda f: f.rank)
 
+    def form_of(self, word: int) -> Form | None:
+        """The first form that holds a word."""
+        for mask, value, index in self.patterns(word & OPCODE):
+            if word & mask == value and (form := self.form(word & OPCODE, index)).holds(word):
+                return form
+        return None
+
     def _patterns(self, opcode: int) -> list[tuple[int, int, int]]:
         """The mask and the value of the fixed bits of each form of an opcode, and its index."""
         rows = enumerate(self._row(opcode))
-        return [(mask := int(row[0], 16), int(row[1], 16) & mask, index) for index, row in rows]
+        return [
+            (mask := int(row[0], 16) | UNUSED, int(row[1], 16) & mask, index) for index, row in rows
+        ]
 
     def _form_at(self, opcode: int, index: int) -> Form:
         return self._form(*self._row(opcode)[index])
@@ -96,8 +105,12 @@ def _exclusions(*rows: list[int]) -> list[tuple[int, int]]:
     return [(mask << shift, value << shift) for shift, mask, value in rows]
 
 
-def _scheduling(codes: int, reuse_codes: int, flags: int, reuse: list[list[int]], *barriers: bool) -> Any:
-    return Scheduling(codes, reuse_codes, flags, tuple((bit, field) for bit, field in reuse), *barriers)
+def _scheduling(
+    codes: int, reuse_codes: int, flags: int, reuse: list[list[int]], *barriers: bool
+) -> Any:
+    return Scheduling(
+        codes, reuse_codes, flags, tuple((bit, field) for bit, field in reuse), *barriers
+    )
 
 
 def _role(read: int, written: int, *options: Any) -> Role:

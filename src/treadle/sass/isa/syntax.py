@@ -112,7 +112,7 @@ def is_relative(mnemonic: str, modifiers: str) -> bool:
     """Whether a last operand that is a number counts from the instruction's own address."""
     if mnemonic in ("CALL", "RET"):
         return ".REL" in modifiers
-    return mnemonic in ("BRA", "BSSY", "LEPC") or ".COLLECTIVE" in modifiers
+    return mnemonic in ("BRA", "BSSY", "LEPC", "ULEPC") or ".COLLECTIVE" in modifiers
 
 
 def split(text: str) -> tuple[str | None, str, str, list[str]]:
