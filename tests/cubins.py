@@ -14,6 +14,7 @@ import lz4.block
 import zstandard
 
 INFO, COMPAT = 0x70000000, 0x70000086
+NOP = pack("<QQ", 0x7918, 0x000FC00000000000)
 
 
 class Function(NamedTuple):
@@ -200,3 +201,24 @@ def archive(members):
         + b"\n" * (len(data) % 2)
         for name, data in members.items()
     )
+
+
+def mutated(data, generator):
+    """The file cut short, or with a few bytes or words overwritten."""
+    if generator.random() < 0.1:
+        return data[: generator.randrange(len(data))]
+    data = bytearray(data)
+    for _ in range(generator.randint(1, 4)):
+        at = generator.randrange(len(data) - 8)
+        patch = generator.choice(
+            [generator.randbytes(1), b"\xff" * 4, bytes(4), b"\xff" * 8, b"\1"]
+        )
+        data[at : at + len(patch)] = patch
+    return bytes(data)
+
+
+def with_nops(kernel, at=16, count=8):
+    """The fields of a `Rewrite` that puts NOPs before an instruction, and mends no branch."""
+    code = kernel.code[:at] + NOP * count + kernel.code[at:]
+    moves = {old: old + 16 * count * (old >= at) for old in range(0, len(kernel.code), 16)}
+    return {"code": code, "moves": moves}

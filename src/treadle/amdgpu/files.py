@@ -44,9 +44,11 @@ class CodeFile(NamedTuple):
         return [CodeObject(member.data, self.path) for member in chosen]
 
 
-def open_code(path: str | os.PathLike[str], chip: Chip | None = None) -> CodeFile:
-    """`chip` is for assembly that names none."""
-    name, data = os.fspath(path), read_bytes(path)
+def open_code(
+    path: str | os.PathLike[str], chip: Chip | None = None, data: bytes | None = None
+) -> CodeFile:
+    """`chip` is for assembly that names none. `data` is the file, if it has been read."""
+    name, data = os.fspath(path), read_bytes(path) if data is None else data
     if data.startswith(MAGICS) or not name.lower().endswith(ASSEMBLY_SUFFIXES):
         return CodeFile(name, members(data, name), {})
     from treadle.amdgpu.assembler import Options, assemble

@@ -1,26 +1,70 @@
-"""`treadle disasm`: a code object as assembly that `treadle asm` turns back into it."""
+"""`treadle disasm`: AMD code as assembly that `treadle asm` takes, NVIDIA's as nvdisasm's text."""
 
 from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from treadle.cli.options import protect_inputs
-from treadle.cli.selection import add_selection, select
-from treadle.cli.tool import write_output
+from treadle.cli.selection import add_selection, select, select_nvidia
+from treadle.cli.tool import UsageError, write_output
 from treadle.support.errors import Error
+from treadle.support.files import write_pieces
+
+if TYPE_CHECKING:
+    from treadle.cli.progress import Progress
+    from treadle.sass.containers import Selection
 
 
 def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
-    parser.description = "Print a whole .s file: code, data, descriptors and metadata."
+    parser.description = "Print AMD code as a whole .s file, and NVIDIA code as a listing."
     add_selection(parser)
     parser.add_argument("--output", "-o", default="-", metavar="FILE", help="default stdout")
+    parser.add_argument("--control", action="store_true", help="NVIDIA: show the control codes")
 
 
 def run(args: argparse.Namespace) -> int:
+    protect_inputs([args.file], [args.output])
+    if selection := select_nvidia(args):
+        return _run_nvidia(args, selection)
+    if args.control:
+        raise UsageError("--control is for NVIDIA code; AMD code has no control codes")
+    return _run_amd(args)
+
+
+def _run_nvidia(args: argparse.Namespace, selection: Selection) -> int:
+    from treadle.cli.progress import Progress
+    from treadle.sass.containers.listing import keep_supported
+
+    if skipped := keep_supported(selection):
+        print(f"note: skipping the code for {', '.join(skipped)}: not supported", file=sys.stderr)
+    with Progress(0) as progress:
+        pieces = _listings(selection, args.control, progress)
+        if args.output != "-":
+            write_pieces(args.output, pieces)
+        for piece in pieces:
+            with progress.aside():
+                write_output("-", piece)
+    return 0
+
+
+def _listings(selection: Selection, control: bool, progress: Progress) -> Iterator[bytes]:
+    from treadle.sass.containers import map_kernels
+    from treadle.sass.containers.listing import listing
+
+    module = None
+    for label, text in map_kernels(lambda k: listing(k, control).encode(), selection, progress):
+        if label.module != module:
+            yield f"{chr(10) * (module is not None)}.target {label.chip}\n".encode()
+            module = label.module
+        yield text
+
+
+def _run_amd(args: argparse.Namespace) -> int:
     from treadle.amdgpu.disassembly import disassemble
 
-    protect_inputs([args.file], [args.output])
     _, chosen = select(args)
     if len(chosen) == 1:
         write_output(args.output, disassemble(chosen[0][1]).encode())

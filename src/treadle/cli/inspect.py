@@ -1,4 +1,4 @@
-"""`treadle inspect`: a code object's three parts, explained."""
+"""`treadle inspect`: an AMD code object's three parts, explained. `cli.cubins` does NVIDIA's."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from treadle.cli.options import at_least
-from treadle.cli.selection import add_selection, select
+from treadle.cli.selection import add_selection, select, select_nvidia
 from treadle.support.elf import printable
 
 _MOST_IN_FULL = 4
@@ -16,15 +16,26 @@ _CAUSES = {"vgprs": "VGPRs", "sgprs": "SGPRs", "lds": "LDS"}
 
 
 def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
-    parser.description = "Explain each kernel's code, descriptor and arguments, and its occupancy."
+    parser.description = "Explain each kernel's code, resources and arguments, and its occupancy."
     add_selection(parser)
     add = parser.add_argument
-    add("--block", type=at_least(1), metavar="N", help="work-items in a workgroup, for occupancy")
-    add("--shared", type=at_least(0), default=0, metavar="BYTES", help="dynamic LDS, likewise")
+    add("--block", type=at_least(1), metavar="N", help="threads in a block, for occupancy")
+    add(
+        "--shared",
+        type=at_least(0),
+        default=0,
+        metavar="BYTES",
+        help="dynamic shared memory, likewise",
+    )
     add("--json", action="store_true", help="write everything, for a program")
 
 
 def run(args: argparse.Namespace) -> int:
+    if selection := select_nvidia(args):
+        from treadle.cli.cubins import inspect
+
+        inspect(args, selection, _MOST_IN_FULL)
+        return 0
     from treadle.amdgpu.inspection import census, describe
 
     file, chosen = select(args)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import io
+import mmap
 import os
 import stat
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 
 from treadle.support.errors import Error
@@ -37,26 +39,40 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
         raise Error(f"{os.fspath(path)}: error: cannot read the file: {error.strerror}") from None
 
 
+def map_bytes(path: str | os.PathLike[str]) -> bytes | mmap.mmap:
+    """The same, but a file is mapped, so that only the parts that are used get read."""
+    if path != "-" and os.path.isfile(path):
+        # An empty file cannot be mapped; whatever else goes wrong, reading reports it.
+        with suppress(OSError, ValueError), open(path, "rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return read_bytes(path)
+
+
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     """Replace a file in one step, keeping its mode and writing through a symbolic link."""
+    write_pieces(path, [data])
+
+
+def write_pieces(path: str | os.PathLike[str], pieces: Iterable[bytes]) -> None:
+    """The same, for contents that are made as they are written. If that fails, nothing changes."""
     try:
         mode = os.stat(path).st_mode if os.path.exists(path) else None
         if mode is None or stat.S_ISREG(mode):
-            _replace(os.path.realpath(path), data, mode)
+            _replace(os.path.realpath(path), pieces, mode)
         else:  # Renaming over a device or a pipe would destroy it.
             with open(path, "wb") as file:
-                file.write(data)
+                file.writelines(pieces)
     except OSError as error:
         raise Error(f"{os.fspath(path)}: error: cannot write the file: {error.strerror}") from None
 
 
-def _replace(path: str, data: bytes, mode: int | None) -> None:
+def _replace(path: str, pieces: Iterable[bytes], mode: int | None) -> None:
     temporary = os.path.join(os.path.dirname(path), f".treadle-{os.urandom(8).hex()}")
     try:
         with open(temporary, "xb") as file:
             if mode is not None:
                 os.fchmod(file.fileno(), stat.S_IMODE(mode))
-            file.write(data)
+            file.writelines(pieces)
         os.replace(temporary, path)
     finally:
         with suppress(FileNotFoundError):

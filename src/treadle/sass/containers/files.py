@@ -7,10 +7,8 @@ from __future__ import annotations
 
 import mmap
 import os
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from fnmatch import translate
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from treadle.sass.containers import fatbin, hosts
@@ -20,7 +18,9 @@ from treadle.sass.containers.fatbin import Entry
 from treadle.sass.containers.kernel import Kernel
 from treadle.support import elf
 from treadle.support.errors import Error
-from treadle.support.files import display_name, read_bytes
+from treadle.support.files import display_name, map_bytes
+
+MAGICS = (elf.MAGIC, fatbin.MAGIC, hosts.ARCHIVE, hosts.THIN_ARCHIVE)
 
 
 class Module(NamedTuple):
@@ -46,7 +46,7 @@ class CodeFile:
         self.data = memoryview(data)
         self.modules: list[Module] = []
         self.ptx_chips: list[str] = []
-        if not bytes(self.data[:8]).startswith((elf.MAGIC, fatbin.MAGIC, hosts.ARCHIVE)):
+        if not data[:8].startswith(MAGICS):
             raise Error(f"{path}: error: not a cubin, a fatbin, a program or a library")
         for within in hosts.objects(self.data, path):
             self._add(within)
@@ -113,7 +113,6 @@ class Selection:
         self.chips = chips
         self.globs = globs
         self.modules = [module for module in file.modules if module.chip in chips]
-        self._patterns = {glob: re.compile(translate(glob)) for glob in globs}
 
     def kernels(self) -> Iterator[Kernel]:
         """A glob that has matched nothing is an error at the end."""
@@ -129,7 +128,7 @@ class Selection:
 
     def matches(self, name: str) -> list[str]:
         """The globs that a name matches. With none given, that is `*`."""
-        found = [glob for glob, pattern in self._patterns.items() if pattern.match(name)]
+        found = [glob for glob in self.globs if fnmatchcase(name, glob)]
         return found if self.globs else ["*"]
 
     def require_matches(self, matched: set[str]) -> None:
@@ -144,9 +143,4 @@ class Selection:
 
 def open_code(path: str | os.PathLike[str]) -> CodeFile:
     """Opens a file, or standard input for `-`."""
-    if path != "-" and os.path.isfile(path):
-        # An empty file cannot be mapped; whatever else goes wrong, reading reports it.
-        with suppress(OSError, ValueError), open(path, "rb") as file:
-            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            return CodeFile(mapped, os.fspath(path))
-    return CodeFile(read_bytes(path), display_name(path))
+    return CodeFile(map_bytes(path), display_name(path))

@@ -9,8 +9,9 @@ from typing import cast
 from treadle.sass.containers import fatbin
 from treadle.support import elf
 from treadle.support.elf import Damaged, Elf
+from treadle.support.errors import Error
 
-ARCHIVE = b"!<arch>\n"
+ARCHIVE, THIN_ARCHIVE = b"!<arch>\n", b"!<thin>\n"
 LINKED, RELOCATABLE = ".nv_fatbin", "__nv_relfatbin"
 _MEMBER_HEADER = 60
 _FIRST_FATBIN = re.compile(
@@ -31,6 +32,8 @@ class HostElf(Elf):
 
 def objects(data: memoryview, path: str) -> Iterator[range]:
     """The members of an archive, or else the whole file."""
+    if data[: len(ARCHIVE)] == THIN_ARCHIVE:
+        raise Error(f"{path}: error: a thin archive only lists its objects; name one of those")
     if data[: len(ARCHIVE)] != ARCHIVE:
         yield range(len(data))
         return

@@ -13,7 +13,7 @@ from treadle.sass.patch.attributes import rewrite_attributes, rewrite_jump_table
 from treadle.sass.patch.editor import Editor
 from treadle.sass.patch.references import move_relocations, move_symbols
 from treadle.sass.patch.rewrite import Change, Rewrite, offsets_of
-from treadle.support.elf import aligned
+from treadle.support.elf import ET_REL, aligned
 
 _SECOND_COPY = (".nv.capmerc.", ".nv.merc.")
 _REGISTER_FILE = 65536
@@ -87,6 +87,10 @@ def _drop_second_copy(editor: Editor, cubin: Cubin, change: Change) -> None:
     is_second = [section.name.startswith(_SECOND_COPY) for section in cubin.elf.sections]
     if True not in is_second:
         return
+    if cubin.elf.type == ET_REL:
+        raise change.refusal(
+            "nvlink builds from the second copy of relocatable code; link it first"
+        )
     editor.count = is_second.index(True)
     if not all(is_second[editor.count :]):
         raise change.refusal("the cubin's second copy of its kernels lies among its other sections")

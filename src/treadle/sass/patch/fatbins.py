@@ -73,11 +73,11 @@ def _rank(module: Module) -> tuple[int, int]:
 
 
 def _rebuilt(file: CodeFile, start: int, group: dict[Module, Cubin], room: int | None) -> bytes:
-    new = {module.entry: cubin for module, cubin in group.items()}
+    new = {module.entry: cubin.data for module, cubin in group.items()}
     newest = max(number_of(entry.chip) for entry in new)
     entries = [
-        _entry(file, entry, new[entry], room is not None)
-        if entry in new
+        _entry(file, entry, new.get(entry), room is not None)
+        if entry in new or entry.joined_size
         else bytearray(file.data[entry.start : entry.end])
         for entry in fatbin.read_entries(file.data, start, file.path)
         if entry.kind == fatbin.CUBIN or number_of(entry.chip) > newest
@@ -93,9 +93,11 @@ def _rebuilt(file: CodeFile, start: int, group: dict[Module, Cubin], room: int |
     return fatbin.HEADER.pack(fatbin.MAGIC, 1, fatbin.HEADER.size, len(body)) + body
 
 
-def _entry(file: CodeFile, entry: Entry, cubin: Cubin, is_tight: bool) -> bytearray:
+def _entry(file: CodeFile, entry: Entry, new: bytes | None, is_tight: bool) -> bytearray:
     """Plain, unless room is tight. Then it is packed in a way that the old entry's driver reads."""
-    header, data, packing = bytearray(file.data[entry.start : entry.payload]), cubin.data, 0
+    old = fatbin.unpack(file.data, entry, file.path)
+    end = entry.start + fatbin.ENTRY.size if entry.joined_size else entry.payload
+    header, data, packing = bytearray(file.data[entry.start : end]), new or old, 0
     if is_tight and entry.flags & fatbin.ZSTD:
         import zstandard
 
@@ -106,12 +108,11 @@ def _entry(file: CodeFile, entry: Entry, cubin: Cubin, is_tight: bool) -> bytear
         data = block.compress(data, "high_compression", compression=12, store_size=False)
         packing = fatbin.LZ4
     padded = data.ljust(aligned(len(data), 8), b"\0")
-    pack_into("<QI", header, 8, len(padded), len(data) if packing else 0)
+    pack_into("<IQI", header, 4, len(header), len(padded), len(data) if packing else 0)
     pack_into("<Q", header, 40, entry.flags & ~(fatbin.LZ4 | fatbin.ZSTD) | packing)
-    pack_into("<Q", header, 56, len(cubin.data) if packing else 0)
+    pack_into("<Q", header, 56, len(new or old) if packing else 0)
     # From sm_100 the header repeats the cubin's `.nv.compat`.
-    old = Cubin(fatbin.unpack(file.data, entry, file.path), file.path)
-    before, after = (_compat(each) for each in (old, cubin))
+    before, after = (_compat(Cubin(each, file.path)) if new else b"" for each in (old, new or old))
     if before and len(before) == len(after):
         header[fatbin.ENTRY.size :] = header[fatbin.ENTRY.size :].replace(before, after)
     return header + padded

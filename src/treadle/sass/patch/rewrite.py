@@ -89,10 +89,10 @@ class Change:
 
     def place(self, old: int) -> int:
         """Where control that went to `old` goes now."""
-        if old <= 0:
+        if not 0 < old <= len(self.old):
             return old
-        if old >= len(self.old):
-            return old - len(self.old) + len(self.code)
+        if old == len(self.old):
+            return len(self.code)
         if old in self._labels:
             return self._labels[old]
         at = bisect_left(self._kept, old)

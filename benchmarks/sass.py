@@ -1,0 +1,88 @@
+"""Times `treadle disasm` and `sass2mlir`, as whole processes, beside nvdisasm.
+
+nvdisasm reads only cubins, so it is given the library's, already unpacked, one after another.
+Run with PYTHONPATH=tests, where the witnesses are.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from time import perf_counter
+
+from sass_witnesses import bitsandbytes, compiled, tool
+
+from treadle.sass.containers import Cubin, open_code
+from treadle.sass.containers.kernel import WORD
+from treadle.sass.patch.rewrite import EXITS, offsets_of, opcode
+
+TREADLE, SASS2MLIR = (Path(sys.executable).with_name(name) for name in ("treadle", "sass2mlir"))
+CONTROL_FLOW = range(0x140, 0x160)  # The low nine bits of branches, calls and exits.
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.sass", description=__doc__)
+    parser.add_argument("library", nargs="?", help="by default, bitsandbytes' for CUDA 13.0")
+    parser.add_argument("--arch", help="only this chip's code")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        print(f"{'':24}{'instructions':>13}{'ours, s':>10}{'nvdisasm, s':>13}{'ratio':>8}")
+        _library(options.library or bitsandbytes(), options.arch, Path(folder))
+        _small(Path(folder))
+        _growth(Path(folder))
+
+
+def _library(path: Path, arch: str | None, folder: Path) -> None:
+    selection, cubins = open_code(path).select(arch), []
+    for module in selection.modules:
+        cubins.append(folder / f"{module.number}.cubin")
+        cubins[-1].write_bytes(selection.file.cubin(module).data)
+    count = sum(len(kernel.code) for kernel in selection.kernels()) // WORD
+    listing, ranges = (
+        sum(_seconds([tool("nvdisasm"), "-c", *flags, cubin], 1) for cubin in cubins)
+        for flags in ([], ["-plr", "-lrm", "narrow"])
+    )
+    which = [path, *(["--arch", arch] if arch else [])]
+    _row("disasm", count, _seconds([TREADLE, "disasm", *which]), listing)
+    lift = [SASS2MLIR, "lift", *which, "-q", "-o", f"{folder}/lifted/"]
+    _row("lift", count, _seconds(lift, 1), listing)
+    _row("liveness", count, _seconds([SASS2MLIR, "liveness", *which, "-q"], 1), ranges)
+
+
+def _small(folder: Path) -> None:
+    path = compiled("control", "sm_90")
+    kernel = Cubin(path.read_bytes()).kernel("saxpy")
+    ours = _seconds([SASS2MLIR, "lift", path, "--fn", "saxpy", "-o", folder / "saxpy.mlir"], 10)
+    theirs = _seconds([tool("nvdisasm"), "-c", "-fun", str(kernel.symbol), path], 10)
+    _row("lift, one small kernel", len(kernel.code) // WORD, ours, theirs)
+
+
+def _growth(folder: Path) -> None:
+    """One kernel's straight-line code, repeated. Each size should take four times the last."""
+    code = Cubin(compiled("control", "sm_90").read_bytes()).kernel("stack").code
+    words = (at for at in range(0, len(code), WORD) if opcode(code, at) & 0x1FF not in CONTROL_FLOW)
+    body, last = b"".join(code[at : at + WORD] for at in words), offsets_of(code, EXITS)[-1]
+    for copies in (32, 128, 512):
+        (path := folder / "long.code").write_bytes(body * copies + code[last : last + WORD])
+        ours = _seconds([SASS2MLIR, "lift", path, "--arch", "sm_90", "-o", folder / "long.mlir"])
+        theirs = _seconds([tool("nvdisasm"), "-b", "SM90", path], 1)
+        _row("lift, one long kernel", path.stat().st_size // WORD, ours, theirs)
+
+
+def _seconds(command: list, runs: int = 3) -> float:
+    """The best wall-clock time."""
+    times = []
+    for _ in range(runs):
+        start = perf_counter()
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+        times.append(perf_counter() - start)
+    return min(times)
+
+
+def _row(title: str, count: int, ours: float, theirs: float) -> None:
+    print(f"{title:24}{count:13}{ours:10.2f}{theirs:13.2f}{theirs / ours:7.1f}x", flush=True)
+
+
+if __name__ == "__main__":
+    main()
