@@ -1,0 +1,58 @@
+"""The checks in their order, with and without repair."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from treadle.sass.check.declarations import Declaration
+from treadle.sass.check.pairing import Pairing
+from treadle.sass.check.sharing import check_sharing
+from treadle.sass.check.uses import Uses
+from treadle.sass.dialect import Function
+from treadle.sass.lowering import Lowered, lower
+from treadle.sass.schedule.code import Code, Rejected
+from treadle.sass.schedule.hazards import Baseline, Hazards
+from treadle.sass.schedule.repair import repair
+
+
+def check(
+    original: Code, function: Function, declared: Iterable[Declaration] = (), settled: bool = False
+) -> Lowered:
+    """The code of a rewrite that does what `original` did, but for what is declared."""
+    return _check(Baseline(original), lower(function, settled), declared)
+
+
+def finish(
+    original: Code, function: Function, declared: Iterable[Declaration] = (), settled: bool = False
+) -> Lowered:
+    """Repairs the function's control codes and register count, then checks it."""
+    baseline = Baseline(original)
+    repair(function, baseline, settled)
+    return _check(baseline, lower(function, settled=True), declared)
+
+
+def check_hazards(function: Function, settled: bool = False) -> Lowered:
+    """The code of a function whose control codes and register count suit its instructions."""
+    lowered = lower(function, settled)
+    code = Code(lowered)
+    code.require_known()
+    Hazards(code).require_none()
+    return lowered
+
+
+def finish_edited(function: Function, settled: bool = False) -> Lowered:
+    """Repairs a function that has no original, then checks its hazards."""
+    repair(function, None, settled)
+    return check_hazards(function, settled=True)
+
+
+def _check(baseline: Baseline, lowered: Lowered, declared: Iterable[Declaration]) -> Lowered:
+    old, new = baseline.code, Code(lowered)
+    if (old.arch, old.is_entry) != (new.arch, new.is_entry):
+        raise Rejected(
+            new.name, "it is for another chip or another kind of caller than its original"
+        )
+    new.require_known()
+    check_sharing(Uses(Pairing(old, new, declared)))
+    Hazards(new, baseline).require_none()
+    return lowered

@@ -1,0 +1,1 @@
+"""Control codes: which dependences they leave uncovered, and how to repair them."""

@@ -1,0 +1,138 @@
+"""Turns evidence into a chip's table.
+
+Two pooled classes get the least distance seen, which ptxas held to be enough. A mnemonic that is
+slower than the rest of its pipe is pooled apart, and a pair that is slower than its pools keeps
+its own figure. For what was never seen, or only by chance, a row has a bound: its distance to
+the common pipes, plus the most by which any other class can be earlier.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from tools.sass_latency.evidence import Evidence
+from treadle.sass.schedule.kinds import GROUP, PIPES, WRITE_QUEUES, is_arithmetic
+from treadle.sass.schedule.timing import (
+    ANY,
+    GUARDED_WAW,
+    KINDS,
+    RAW,
+    WAR,
+    WAW,
+    horizon_of,
+    mnemonic_of,
+    pooled,
+)
+
+# By register file: the mnemonics that a row is measured by, and how much earlier another can be.
+# The earliest reader of a predicate is a guard. The earliest writers are those named.
+READERS = {
+    "R": (("IADD3", "SEL", "FFMA"), 4),
+    "P": (("IADD3", "SEL"), 10),
+    "UR": (("UIADD3", "IADD3", "FFMA"), 8),
+    "UP": (("UIADD3", "PLOP3"), 8),
+}
+WRITERS = {
+    "R": (("IADD3", "SEL", "FFMA"), 3),
+    "P": (("IADD3", "ISETP"), 1),
+    "UR": (("UMOV", "ULDC"), 1),
+    "UP": (("UISETP",), 7),
+}
+SOLID = 12  # So many kernels with one least distance make it a floor, and no accident.
+UNSEEN = 99
+
+Pair = tuple[str, str, str]
+Rows = dict[str, dict[str, int]]
+
+
+def table_of(evidence: Evidence) -> dict[str, Any]:
+    variable = {m: bool(evidence.signals[m]) or WRITE_QUEUES.get(m) == GROUP for m in evidence.uses}
+    fixed = dict(sorted(_fixed(evidence, variable)))
+    pipes = _pipes(evidence, fixed)
+    cycles: dict[str, Rows] = {kind: defaultdict(dict) for kind in KINDS}
+    for (kind, first, second), seen in fixed.items():
+        # What suffices under a guard suffices without.
+        for each in (kind, WAW) if kind == GUARDED_WAW else (kind,):
+            row, other = cycles[each][pooled(first, pipes)], pooled(second, pipes)
+            row[other] = min(*seen, row.get(other, UNSEEN))
+    floors = {pair: min(seen) for pair, seen in fixed.items() if _is_floor(pair, seen)}
+    _bound_rows(cycles, {first for _, first, _ in fixed}, floors, pipes)
+    for (_, first, second), floor in floors.items():
+        row = cycles[RAW].get(pooled(first, pipes), {})
+        if floor > row.get(pooled(second, pipes), row.get(ANY, UNSEEN)):
+            cycles[RAW][first][second] = floor
+    early = {pooled(first, pipes) for _, first, _ in fixed if variable[mnemonic_of(first)]}
+    stalls = sorted((m, min(seen.keys() - {0}, default=1)) for m, seen in evidence.stalls.items())
+    return {
+        "variable": dict(sorted(variable.items())),
+        "pipes": pipes,
+        "early": sorted(early),
+        "stalls": {m: least for m, least in stalls if least > 1 and not is_arithmetic(m)},
+        "cycles": {kind: dict(sorted(rows.items())) for kind, rows in cycles.items()},
+    }
+
+
+def _fixed(evidence: Evidence, variable: dict[str, bool]) -> Iterator[tuple[Pair, Counter[int]]]:
+    """The dependences whose first access is at a fixed time.
+
+    An instruction of variable latency reads some operands so: those that ptxas lets another of
+    fixed latency overwrite with no wait.
+    """
+    early = {
+        first
+        for _, first, second in evidence.unwaited
+        if first.split()[1] != "R" and not variable[mnemonic_of(second)]
+    }
+    for pair, seen in evidence.distances.items():
+        if not variable[mnemonic_of(pair[1])]:
+            yield pair, seen
+        elif pair in evidence.unwaited and pair[1] in early:
+            yield pair, evidence.unwaited[pair]
+
+
+def _is_floor(pair: Pair, seen: Counter[int]) -> bool:
+    return pair[0] == RAW and seen[min(seen)] >= SOLID
+
+
+def _pipes(evidence: Evidence, fixed: dict[Pair, Counter[int]]) -> dict[str, str]:
+    """A name for the pool of each mnemonic seen: its pipe, and the latency of its results there."""
+    own: dict[str, Counter[int]] = defaultdict(Counter)
+    for (kind, first, second), seen in fixed.items():
+        mnemonic, pipe = mnemonic_of(first), PIPES.get(mnemonic_of(first))
+        is_plain = all(
+            pooled(name, PIPES) == f"{pipe} {name.split()[1]}" for name in (first, second)
+        )
+        if kind == RAW and is_plain:
+            own[mnemonic] += seen
+    solid = {(PIPES[m], min(seen)) for m, seen in own.items() if seen[min(seen)] >= SOLID}
+    pipes = {}
+    for mnemonic in sorted(evidence.uses.keys() & PIPES.keys()):
+        floors = [floor for pipe, floor in solid if pipe == PIPES[mnemonic]]
+        least = min(own[mnemonic], default=UNSEEN)
+        floor = max((floor for floor in floors if floor <= least), default=least)
+        pipes[mnemonic] = PIPES[mnemonic] + str(floor) * (len(floors) > 1)
+    return pipes
+
+
+def _bound_rows(
+    cycles: dict[str, Rows], firsts: set[str], floors: dict[Pair, int], pipes: dict[str, str]
+) -> None:
+    horizons = {pooled(first, pipes): horizon_of(mnemonic_of(first)) for first in firsts}
+    highest: dict[str, int] = defaultdict(int)
+    for _, first, second in floors:
+        name = pooled(first, pipes)
+        highest[name] = max(highest[name], cycles[RAW][name][pooled(second, pipes)])
+    bounds = {}
+    for first, horizon in horizons.items():
+        file = first.split()[1]
+        for kind in KINDS:
+            mnemonics, lead = (WRITERS if kind == WAR else READERS)[file]
+            row = cycles[WAR if kind == WAR else RAW].get(first, {})
+            bound = min(row.get(pooled(f"{m} {file}", pipes), UNSEEN) for m in mnemonics) + lead
+            bounds[kind, first] = min(max(bound, highest[first] * (kind != WAR)), horizon)
+    for (kind, first), bound in bounds.items():
+        row = {second: n for second, n in cycles[kind].pop(first, {}).items() if n < bound}
+        if row or bound < horizons[first]:
+            cycles[kind][first] = {ANY: bound} | dict(sorted(row.items()))
