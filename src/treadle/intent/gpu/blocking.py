@@ -27,14 +27,14 @@ from treadle.intent.gpu.memory import context_lanes
 from treadle.intent.gpu.narrowing import is_comparison
 from treadle.intent.gpu.sizes import power_of_two
 from treadle.intent.gpu.structure import Extent, Label, is_view, shape_of
-from treadle.intent.gpu.survey import Product, Survey
+from treadle.intent.gpu.survey import Product, Survey, summed_extents
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Op, Value
 from treadle.support.errors import Error
 
 Config = Mapping[str, int]
 
-_PLAIN = {"block": 1024, "chunk": 4096, "whole": 16384, "square": 64, "least": 2, "even": 0}
+_PLAIN = {"block": 1024, "chunk": 4096, "whole": 8192, "square": 64, "least": 2, "even": 0}
 _PRODUCT = ("rows", "columns", "depth", "warps", "stages")
 _FOLD = ("rows", "slice", "warps", "stages")
 # By the bytes of an operand, 4 standing for more too. The first that fits the hardware leads.
@@ -46,18 +46,19 @@ _PRODUCTS = {
 }  # fmt: skip
 _FOLDS = {
     2: [(128, 64, 8, 3), (64, 32, 4, 2), (128, 128, 8, 2), (64, 64, 4, 3), (128, 32, 8, 3)],
-    4: [(32, 32, 8, 2), (32, 16, 4, 2), (64, 32, 8, 2), (16, 32, 4, 2)],
+    4: [(64, 32, 8, 2), (32, 16, 4, 2), (32, 32, 8, 2), (64, 64, 8, 2)],
 }
 _STREAMS = [
     {"block": 512, "chunk": 2048, "square": 32},
     {"block": 2048, "chunk": 8192, "warps": 4},
-    {"block": 4096, "chunk": 16384, "whole": 32768, "square": 128},
+    {"block": 4096, "chunk": 16384, "whole": 16384, "square": 128},
     {"block": 256, "chunk": 1024, "whole": 4096, "square": 32},
 ]
 _COLUMNS = {*_PLAIN, *_PRODUCT, *_FOLD, "group", "shallow"} - {"least", "even"}
 _LARGEST = 1 << 15
 _FEATURES = 128  # What the table takes a fold's other axes to be, in judging shared memory.
-_SEGMENT = 32  # Elements that lie side by side in memory and are worth one access.
+_SEGMENTS = 32  # A block has at most this many runs of elements that lie side by side.
+_STATE = 32  # The columns of a region scan's state that one instance has.
 _SERIAL = 128  # The tile of an instance that runs a loop of the author's.
 
 
@@ -98,6 +99,16 @@ def _has_two_sides(op: Op, ops: Sequence[Op]) -> bool:
     return sides + any(each.kind is kir.PARALLEL for each in ops) >= 2
 
 
+def _revisits(kernel: Op) -> bool:
+    """Whether a kernel goes along one axis more than once, so that holding it all saves reads."""
+    passes: Counter[Extent] = Counter()
+    for op in kernel.walk():
+        if op.kind in (kir.REDUCE, kir.CONTRACT):
+            passes.update(set(summed_extents(op)))
+    stored = {n for op in kernel.walk() if op.kind is kir.STORE for n in shape_of(op["value"])}
+    return any(count + (extent in stored) > 1 for extent, count in passes.items())
+
+
 def candidates(kernel: Op, capabilities: gpu.Capabilities | None = None) -> list[dict[str, int]]:
     """Configurations worth timing, the default first."""
     return [{}, *_rows(kernel, capabilities or gpu.Capabilities())[0][1:]]
@@ -115,12 +126,15 @@ def settings(kernel: Op, capabilities: gpu.Capabilities, config: Config) -> dict
     (row, *_), width = _rows(kernel, capabilities)
     found = dict(_PLAIN)
     views = filter(is_view, kernel.regions[0].entry.args)
-    if max((view.type.element.bytes for view in views), default=4) <= 2:
-        found["block"] *= 2
+    widest = max((view.type.element.bytes for view in views), default=4)
+    found["block"] *= 2 if widest <= 2 else 1
+    if _revisits(kernel):
+        found["whole"] = _LARGEST
     found |= {"rows": 64, "columns": 64, "depth": 32, "shallow": 64, "group": 8}
     if width:
+        found["width"] = width
         found |= {"whole": _LARGEST, "least": DOT_SIDE, "even": 1, "shrink": int(not config)}
-        found |= {"shallow": 256, "columns": 128} if "slice" in row else {"shallow": row["depth"]}
+        found |= {"shallow": 256, "depth": 32} if "slice" in row else {"shallow": row["depth"]}
     return {**found, **row, **config}
 
 
@@ -140,7 +154,7 @@ def cuts_of(c: Construction, axes: Sequence[Label], survey: Survey, grid: bool) 
     if len(contiguous) > 1 and inner == 1 and not survey.loops:
         room = min(config["square"] ** 2, wide)
     elif contiguous:
-        room = max(room, min(_SEGMENT, wide))
+        room = max(room, min(config["block"] // _SEGMENTS, wide))
     order, sizes = list(dict.fromkeys([*contiguous, *reversed(axes)])), {}
     for label in order:
         size = max(room, 1)
@@ -201,8 +215,8 @@ def _product_cuts(
     sizes = [max(config[name], DOT_SIDE) for name in ("rows", "columns")]
     if survey.sliced and len(columns) == 1:
         # Each tile of the columns would compute the slices' other products again.
-        sizes[1] = _fit(c, columns[0].extent, 2 * _FEATURES) or sizes[1] if rows else _SEGMENT
-        sizes[0] = max(sizes[0] // max(sizes[1] // _FEATURES, 1), DOT_SIDE)
+        sizes[1] = _fit(c, columns[0].extent, 2 * _FEATURES) or sizes[1] if rows else _STATE
+        sizes[0] = max(sizes[0] // max(sizes[1] * config["width"] // (2 * _FEATURES), 1), DOT_SIDE)
     sides, room = [rows, columns], config["whole"] // volume(context_lanes(c))
     for at, side in enumerate(sides):
         if len(side) > 1 and c.sizes.ask(

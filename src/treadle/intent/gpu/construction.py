@@ -58,7 +58,7 @@ class Slice(NamedTuple):
 
 
 class Share(NamedTuple):
-    """Of a loop's trips, every `parts`th one from `part` on."""
+    """One of the `parts` into which instances divide a loop's trips."""
 
     part: Fragment
     parts: Fragment
@@ -125,6 +125,7 @@ class Construction:
         self.b = b = Builder()
         self.sizes = Sizes(b)
         self.place = Place(b.root)
+        self.group = b.root  # The scope of the execution group, which no load leaves.
         self.bound: dict[Label, Coordinate] = {}
         self.sweeps: dict[Label, Loop] = {}  # The loops that take a scan's axis in order.
         self.slices: dict[Fragment, Slice] = {}  # By their count.
@@ -307,7 +308,7 @@ class Construction:
         guards = []
         if count.facts.low < size and not (self.config["even"] and self.sizes.divides(size, count)):
             ends = (b.add(part.start, index), part.stop) if part else (index, count)
-            guards = [b.compare("slt", *ends)]
+            guards = [b.name(b.compare("slt", *ends), f"{_index_name(extent)}_mask")]
         known.append(Coordinate(index, tuple(guards)))
         return known[-1]
 
@@ -321,7 +322,11 @@ class Construction:
             index = b.add(start, b.iota(b.lane(size)))
             b.name(index, _index_name(extents[-1]))
             inside = bool(self.config["even"]) and self.sizes.divides(count, total)
-        guards = (b.presence(b.scope), *([] if inside else [b.compare("slt", index, total)]))
+        name = f"{_index_name(extents[-1])}_mask"
+        guards = (
+            b.presence(b.scope),
+            *([] if inside else [b.name(b.compare("slt", index, total), name)]),
+        )
         radices = list(map(self.extent, extents))
         digits = b.digits(index, radices)
         self.flats[*digits,] = index, radices

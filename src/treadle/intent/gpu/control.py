@@ -262,45 +262,52 @@ def _fold(c: Construction, op: Op) -> None:
 
 
 def region_scan(c: Construction, op: Op, then: Callable[[], None] | None = None) -> None:
-    """`then` runs for each slice, with the outputs' label bound to it. Else they go to memory."""
-    b, count = c.b, len(op["axes"])
+    """`then` runs for each slice, with the outputs' label bound to it. Else they go to memory.
+
+    An instance with a share emits one run of slices, after it has summed up all those before.
+    """
+    b, count, split = c.b, len(op["axes"]), len(op["identities"])
     summarize, _, apply, emit = (region.entry for region in op.regions)
-    outputs, carried, slices = (
-        op.results[:count],
-        Carried(c, op, op.results[count:]),
-        _Slices(c, op),
-    )
-    memories = [None if then else c.stored.pop(x, None) or stored(c, x) for x in outputs]
+    carried, slices = Carried(c, op, op.results[count:]), _Slices(c, op)
+    memories = {x: c.stored.pop(x, None) or stored(c, x) for x in op.results[:count] if not then}
     state: Fragments = carried.state(op["states"])
-    full = bool(c.config["even"]) and c.sizes.divides(slices.size.facts.low, slices.extent)
-    with counted(b, b.constant(0), slices.stop, slices.size, "start") as loop:
-        start, state = loop.counter, carried.carry(loop, state)
-        live = slices.count(start, full)[1]
-        with c.within(live):
-            carried.bind(emit.args[2:], state)
-            pieces = slices.run(emit, start, full)
-            local = c.whole(emit.args[1], context_lanes(c), slices.size.facts.low)
-            assert local is not None
-            at = Coordinate(b.add(start, local.index), local.guards)
-            for output, piece, axis, memory in zip(
-                outputs, pieces, op["axes"], memories, strict=True
-            ):
-                recipe = partial(_piece, c, piece, axis, local)
-                c.bind(output, recipe)
-                if memory:
-                    with c.within(bound={labels_of(output)[axis]: at}):
-                        memory.write(c, recipe)
-            if then:
-                with c.within(bound={scanned_labels(op)[0]: at}):
-                    then()
-            _alias(c, apply.args[: len(op["identities"])], slices.run(summarize, start, full))
-            carried.bind(apply.args[len(op["identities"]) :], state)
-            following = carried.following(c.run(apply), state, live)
-        loop.following.update(zip(state, following, strict=True))
-    for output, memory in zip(outputs, memories, strict=True):
-        if memory:
-            c.bind(output, memory.reader(c))
-    carried.finish(loop.results)
+    even = bool(c.config["even"]) and c.sizes.divides(slices.size.facts.low, slices.extent)
+
+    def give(start: Fragment) -> None:
+        carried.bind(emit.args[2:], state)
+        pieces = slices.run(emit, start, even)
+        local = c.whole(emit.args[1], context_lanes(c), slices.size.facts.low)
+        assert local is not None
+        at = Coordinate(b.add(start, local.index), (*local.guards, b.presence(b.scope)))
+        for output, piece, axis in zip(op.results, pieces, op["axes"], strict=False):
+            c.bind(output, recipe := partial(_piece, c, piece, axis, local))
+            with c.within(bound={labels_of(output)[axis]: at}):
+                if not then:
+                    memories[output].write(c, recipe)
+        if then:
+            with c.within(bound={scanned_labels(op)[0]: at}):
+                then()
+
+    runs = [(b.constant(0), slices.stop, True)]
+    if share := c.shares.get(op):
+        length = b.mul(b.tiles(b.tiles(slices.stop, slices.size), share.parts), slices.size)
+        first, last = (b.mul(b.add(share.part, n), length) for n in range(2))
+        first, last = (b.apply("minsi", end, slices.stop) for end in (first, last))
+        runs = [(b.constant(0), b.name(first, "first"), False), (first, b.name(last, "last"), True)]
+    for first, last, giving in runs:
+        with counted(b, first, last, slices.size, "start", independent=bool(then) or None) as loop:
+            state = carried.carry(loop, state)
+            with c.within(live := slices.count(loop.counter, even)[1]):
+                if giving:
+                    give(loop.counter)
+                _alias(c, apply.args[:split], slices.run(summarize, loop.counter, even))
+                carried.bind(apply.args[split:], state)
+                following = carried.following(c.run(apply), state, live)
+            loop.following.update(zip(state, following, strict=True))
+        state = loop.results
+    for output, memory in memories.items():
+        c.bind(output, memory.reader(c))
+    carried.finish(state)
 
 
 def _piece(c: Construction, piece: Value, axis: int, local: Coordinate, at: Position) -> Fragment:

@@ -45,7 +45,9 @@ def launch_options(
     if dots:
         full = columns["rows"] * columns["slice" if "slice" in columns else "columns"]
         warps = max(columns.get("warps", 4) * min(largest, full) // full, 4)
+        stages = columns.get("stages", 1) + (2 * largest <= full and "slice" not in columns)
     else:
+        stages = 1
         warps = 16 if largest > 8192 else 8 if largest > 2048 else min(max(largest // 32, 1), 4)
     warps = config.get("warps", max(warps * 32 // hardware.warp, min(warps, 4)))
-    return {"warps": warps, "stages": (columns if dots else config).get("stages", 1)}
+    return {"warps": warps, "stages": config.get("stages", stages)}

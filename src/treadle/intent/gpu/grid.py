@@ -24,9 +24,9 @@ from treadle.intent.gpu.ownership import (
     whole_cut,
     workset,
 )
-from treadle.intent.gpu.sharing import RESIDENT, shared_sums
+from treadle.intent.gpu.sharing import RESIDENT, shared_scan, shared_sums
 from treadle.intent.gpu.structure import WRITES, shape_of
-from treadle.intent.gpu.survey import Survey
+from treadle.intent.gpu.survey import Survey, survey_of
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Op
 from treadle.loom.integers import Facts
@@ -40,7 +40,7 @@ def launch(c: Construction, ops: Ops) -> Fragment:
         ops = ops[1:]
     if not ops:
         return b.constant(1)
-    whole = Survey(c.structure, ops)
+    whole = survey_of(c.structure, ops)
     groups = [_Group(c, each, whole) for each in _independent(c, ops, whole)]
     ends = list(accumulate((group.count for group in groups), b.add, initial=b.constant(0)))
     total, number = ends[-1], b.instance()
@@ -59,7 +59,7 @@ def _is_prologue(c: Construction, op: Op) -> bool:
     """Whether every instance can take a step for itself."""
     if any(map(shape_of, op.results)) or any(inner.kind in WRITES for inner in op.walk()):
         return False
-    views = (source_of(access.op) for access in Survey(c.structure, [op]).accesses)
+    views = (source_of(access.op) for access in survey_of(c.structure, [op]).accesses)
     return not any(c.structure.among(view, c.structure.written) for view in views)
 
 
@@ -68,7 +68,7 @@ def _independent(c: Construction, ops: Ops, whole: Survey) -> list[Ops]:
     segments = c.structure.segments(ops)
     if len(segments) == 1:
         return segments
-    surveys, common = [Survey(c.structure, each) for each in segments], set(whole.separable)
+    surveys, common = [survey_of(c.structure, each) for each in segments], set(whole.separable)
     if common and all(set(survey.separable) == common for survey in surveys):
         return [ops]
     joined: set[int] = set()  # The segments that go with the one before.
@@ -103,13 +103,14 @@ class _Group:
             self.tiled.append((cut, total, c.block(name_of(extents), cut.size)))
         self.counts = [b.tiles(total, size) for _, total, size in self.tiled]
         self.count = b.product(self.counts)
-        self.shared = shared_sums(c, work, self.count)
+        self.shared = shared_sums(c, work, self.count) or shared_scan(c, work, self.count)
         if self.shared:
             self.count = b.mul(self.count, self.shared.parts)
 
     def run(self, number: Fragment) -> None:
         c, work, shared = self.c, self.work, self.shared
-        c.private = bool(self.tiled)
+        c.group = c.b.scope
+        c.private = bool(self.tiled or shared)
         tile, *part = c.b.digits(number, [self.count, shared.parts]) if shared else [number]
         with entered(c, work, self._positions(tile)):
             rest = partial(run_tile, c, work.ops, work.ops)

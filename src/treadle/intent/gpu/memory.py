@@ -81,7 +81,7 @@ def access(
         data |= _box(b, view, indices, guards, lanes)
     operands = [data.pop("value"), view.value] if "value" in data else [view.value]
     if kind is gpu.LOAD:
-        needs.add(c.place.scope.surviving())
+        needs |= {c.place.scope.surviving(), c.group.surviving()}
     types = [type_of(lanes, type)] * (kind is not gpu.STORE)
     op, scope = b.emit(kind, operands, types, (), needs, kind is gpu.LOAD, **data)
     if kind is gpu.STORE:

@@ -13,7 +13,7 @@ from treadle.intent.gpu.control import region_scan
 from treadle.intent.gpu.fragments import Lanes, volume
 from treadle.intent.gpu.memory import context_lanes, stored
 from treadle.intent.gpu.structure import Label, labels_of, scanned_labels, shape_of
-from treadle.intent.gpu.survey import Survey
+from treadle.intent.gpu.survey import Survey, survey_of
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Op
 
@@ -58,12 +58,12 @@ def from_first_step(c: Construction, ops: Ops) -> Ops:
 def _run_together(c: Construction, ops: Ops, steps: Ops) -> bool:
     """Runs the ops tile by tile, if they have an axis left that allows it."""
     if len(steps) == 1 and steps[0].kind is kir.PARALLEL:
-        _sweep(c, workset(c, ops[:1], False, Survey(c.structure, ops[:1])))
+        _sweep(c, workset(c, ops[:1], False, survey_of(c.structure, ops[:1])))
         run(c, ops[1:])
         return True
     if not any(shape_of(value) for step in steps for op in step.walk() for value in op.uses()):
         return False
-    survey = Survey(c.structure, ops)
+    survey = survey_of(c.structure, ops)
     free = [label for label in survey.separable if label not in c.bound]
     scans = [scan for label in c.sweeps for scan in survey.ordered.get(label, ())]
     loose = [label for label in free if label not in survey.ordered]
@@ -78,13 +78,10 @@ def _run_in_order(c: Construction, ops: Ops, survey: Survey, label: Label) -> bo
     """Runs the ops for one tile after another of the axis that they scan."""
     b, scans = c.b, survey.ordered[label]
     if any(scan.kind is kir.REGION_SCAN for scan in scans):
-        scan, count = scans[0], len(scans[0].get("axes", ()))
-        alone = scans == [ops[0]] and set(c.structure.escaping(ops)) <= set(scan.results[count:])
-        if alone and set(scanned_labels(scan)) == {label}:
+        if leads(c, survey, label):
             c.place = c.place._replace(scope=b.scope)
-            region_scan(c, scan, lambda: run_tile(c, ops, ops[1:]))
-            return True
-        return False
+            region_scan(c, ops[0], lambda: run_tile(c, ops, ops[1:]))
+        return leads(c, survey, label)
     others = {each for scan in scans for each in labels_of(scan.result)} - {label, *c.bound}
     if others or len(directions := {scan["reverse"] for scan in scans}) > 1:
         return False
@@ -102,6 +99,16 @@ def _run_in_order(c: Construction, ops: Ops, survey: Survey, label: Label) -> bo
             run_tile(c, ops, ops)
         del c.sweeps[label]
     return True
+
+
+def leads(c: Construction, survey: Survey, label: Label) -> bool:
+    """Whether the first step is a region scan whose slices the others can take as their tiles."""
+    scan = survey.steps[0]
+    if scan.kind is not kir.REGION_SCAN or survey.ordered.get(label) != [scan]:
+        return False
+    states = scan.results[len(scan["axes"]) :]
+    alone = set(c.structure.escaping(survey.steps)) <= set(states)
+    return alone and set(scanned_labels(scan)) == {label}
 
 
 def _reserve(c: Construction, ops: Ops, looped: bool) -> None:
@@ -170,7 +177,7 @@ def workset(c: Construction, ops: Ops, grid: bool, outermost: Survey) -> Workset
         nest.append(steps[0])
         ops = steps[0].regions[0].entry.ops[:-1]
     axes = [Label(loop["count"], 0, loop) for loop in nest]
-    survey = outermost if structure.steps_of(ops) == outermost.steps else Survey(structure, ops)
+    survey = survey_of(structure, ops)
     for label in survey.separable:
         wanted = label not in (*survey.ordered, *survey.repeating, *c.bound)
         axes += [label] * (wanted and outermost.is_outer(label.extent))

@@ -2,6 +2,7 @@
 
 Each leaves its part of every sum in the workspace and takes a ticket. The one with the last ticket
 combines the parts, always in the same order, and does the rest of the tile's work. Nobody waits.
+Instances can share the slices of a region scan too, and then need not meet at all.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from treadle.intent.gpu.construction import (
 from treadle.intent.gpu.fragments import Fragment, lanes_of
 from treadle.intent.gpu.histograms import count_into, word_of
 from treadle.intent.gpu.memory import Stored, access
-from treadle.intent.gpu.ownership import Workset
+from treadle.intent.gpu.ownership import Workset, leads
 from treadle.intent.gpu.structure import Structure, is_view, shape_of
 from treadle.intent.gpu.survey import Access, summed_extents
 from treadle.intent.kir import ops as kir
@@ -35,6 +36,7 @@ from treadle.loom.types import I32
 RESIDENT = 4  # The instances that keep one processor busy.
 _LEAST = 1 << 15  # The elements of a sum that are worth an instance.
 _DEEP = 512  # The same for the depth of a product of matrices.
+_RUN = 64  # And for the positions of a region scan.
 
 
 class Shared(NamedTuple):
@@ -48,6 +50,9 @@ class Shared(NamedTuple):
     def run(self, tile: Fragment, part: Fragment, rest: Callable[[], None]) -> None:
         """Does this instance's part; and if it is the last to, the `rest`, which has the sums."""
         c, b, share, totals = self.c, self.c.b, Share(part, self.parts), []
+        if self.sums[0].op.kind is kir.REGION_SCAN:
+            c.shares[self.sums[0].op] = share
+            return rest()
         c.place = c.place._replace(scope=b.scope)
         for op, labels in self.sums:
             if op.kind is kir.HISTOGRAM:
@@ -68,7 +73,7 @@ class Shared(NamedTuple):
                     c.force(result, position, x)
             rest()
 
-        when(c, b.compare("eq", b.convert(ticket, part.type), b.sub(self.parts, 1)), finish)
+        return when(c, b.compare("eq", b.convert(ticket, part.type), b.sub(self.parts, 1)), finish)
 
     def _leave(
         self, op: Op, position: Position, tile: Fragment, share: Share
@@ -92,6 +97,23 @@ class Shared(NamedTuple):
             return [access(c, gpu.LOAD, x, [tile, at[0].index], guards_of(at)) for x in memories]
 
         return partial(combined, c, monoid, identities, [self.parts], lanes, parts)
+
+
+def shared_scan(c: Construction, work: Workset, tiles: Fragment) -> Shared | None:
+    """A region scan that the workset begins with, if its slices are worth sharing."""
+    b, survey = c.b, work.survey
+    if len(survey.ordered) != 1 or not tiles.early:
+        return None
+    [label], scan = survey.ordered, survey.steps[0]
+    if label not in survey.separable or not leads(c, survey, label):
+        return None
+    if not c.structure.is_early(label.extent):
+        return None
+    parts = b.apply("divsi", c.capabilities.processors, b.apply("maxsi", tiles, 1))
+    parts = b.apply("minsi", parts, b.apply("divsi", c.extent(label.extent), _RUN))
+    if not c.sizes.ask(b.compare("sgt", parts, 1)):
+        return None
+    return Shared(c, [Access(scan, ())], tiles, b.name(b.apply("maxsi", parts, 1), "parts"))
 
 
 def shared_sums(c: Construction, work: Workset, tiles: Fragment) -> Shared | None:

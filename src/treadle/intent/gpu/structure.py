@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from treadle.intent.analysis import Bounds
+from treadle.intent.analysis import check
 from treadle.intent.analysis.dependence import varying
 from treadle.intent.analysis.effects import ACCESSES, effects, parameters_of, source_of
 from treadle.intent.analysis.effects import shape_of as accessed_shape
@@ -103,12 +103,13 @@ class Structure:
     def __init__(self, kernel: Op, variant: Variant) -> None:
         self.kernel = kernel
         self.wide = variant.wide
-        self.bounds = Bounds(kernel)
+        self.bounds = check(kernel)
         self.order = {op: at for at, op in enumerate(kernel.walk())}
         self.steps: set[Op] = set()
         self.late: set[Op] = set()
         self.last: dict[Value, int] = {}
         self.uses: dict[Op, list[Value]] = {}
+        self.surveys: dict[tuple[Op, ...], Any] = {}
         self.varying = cache(varying)
         self.written = effects(kernel).writes
         views = list(parameters_of(kernel))

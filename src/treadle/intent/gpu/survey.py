@@ -54,7 +54,7 @@ class Survey:
     A `repeating` label is the axis of a sum that each of its tiles would compute anew.
     """
 
-    def __init__(self, structure: Structure, ops: Sequence[Op]) -> None:
+    def __init__(self, structure: Structure, steps: Sequence[Op]) -> None:
         self.structure = structure
         self.accesses: list[Access] = []
         self.products: list[Product] = []
@@ -63,7 +63,7 @@ class Survey:
         self.ordered: dict[Label, list[Op]] = {}
         self.repeating: set[Label] = set()
         self.sliced = self.loops = False
-        self.steps = structure.steps_of(ops)
+        self.steps = steps
         self._first = structure.order[self.steps[0]] if self.steps else 0
         self._labels: dict[Label, None] = {}
         self._broken: set[Label] = set()
@@ -79,7 +79,7 @@ class Survey:
                 self._follow(*wish)
         for op, labels in self.sums:
             self.repeating.update({Label(n) for n in summed_extents(op)}.difference(labels))
-        self.separable = self._separable(structure.escaping(ops) if ops else [])
+        self.separable = self._separable(structure.escaping(steps))
 
     def is_outer(self, value: Extent) -> bool:
         """Whether a scalar is the same throughout the steps, and can be had before them."""
@@ -272,6 +272,14 @@ class Survey:
             if not whole and (access.labels or any(moving)):
                 return False
         return not self.sums and not self.ordered and not self.sliced
+
+
+def survey_of(structure: Structure, ops: Sequence[Op]) -> Survey:
+    steps = tuple(structure.steps_of(ops))
+    if steps not in structure.surveys:
+        structure.surveys[steps] = Survey(structure, steps)
+    found: Survey = structure.surveys[steps]
+    return found
 
 
 def summed_extents(op: Op) -> list[Extent]:
