@@ -77,12 +77,12 @@ def test_every_kind_of_file_gives_the_same_kernels(packing):
     assert names(archive(objects)) == wanted
 
 
-def test_a_linked_file_leaves_out_the_relocatable_code_that_it_was_made_of():
+def test_linked_code_comes_before_the_relocatable_code_that_it_was_made_of():
     parts = [
         cubins.Part("__nv_relfatbin", 1, several("sm_75")),
         cubins.Part(".nv_fatbin", 1, several("sm_80")),
     ]
-    assert CodeFile(cubins.elf(parts, 62, 3), "f").chips == ["sm_80"]
+    assert [m.chip for m in CodeFile(cubins.elf(parts, 62, 3), "f").modules] == ["sm_80", "sm_75"]
 
 
 def test_opening_unpacks_nothing():

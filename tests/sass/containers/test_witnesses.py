@@ -31,8 +31,10 @@ def assert_resources_agree(cubin):
         }
         | {f"CONSTANT[{bank}]": size for bank, size in k.constant_sizes.items()}
         for k in cubin.kernels
+        if k.is_entry  # From sm_90, cuobjdump gives every device function 0 registers.
     }
-    assert found == wanted and found
+    assert len(cubin.kernels) == len(wanted)
+    assert found == {name: wanted[name] for name in found} and found
 
 
 @pytest.mark.parametrize(

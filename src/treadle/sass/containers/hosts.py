@@ -59,9 +59,8 @@ def fatbins_in_host(data: memoryview, within: range, path: str) -> Iterator[int]
     """Where each starts, in the host ELF file that takes these bytes."""
     file = HostElf(data[within.start : within.stop], path)
     sections = [section for section in file.sections if section.name in (LINKED, RELOCATABLE)]
-    # Linking leaves the relocatable code in place, beside the code that was made of it.
-    if file.type != elf.ET_REL and any(section.name == LINKED for section in sections):
-        sections = [section for section in sections if section.name == LINKED]
+    # Linking leaves the relocatable code in place. The code that runs comes first.
+    sections.sort(key=lambda section: section.name != LINKED)
     for section in sections:
         start = within.start + section.offset
         if start + section.size > within.stop:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from treadle.sass.containers.files import Selection
 from treadle.sass.containers.kernel import WORD, Kernel
-from treadle.sass.isa import instruction_set
+from treadle.sass.isa import has_table, instruction_set
 from treadle.support.elf import printable
 from treadle.support.errors import Error
 
@@ -15,16 +15,14 @@ _HALVES = {0x38: "32@lo({})", 0x39: "32@hi({})"}
 
 def keep_supported(selection: Selection) -> list[str]:
     """Takes out and names the chips that have no instruction tables. If all, that is an error."""
-    errors = {}
-    for chip in dict.fromkeys(module.chip for module in selection.modules):
-        try:
-            instruction_set(chip)
-        except Error as error:
-            errors[chip] = error
-    selection.modules = [module for module in selection.modules if module.chip not in errors]
+    chips = list(dict.fromkeys(module.chip for module in selection.modules))
+    selection.modules = [module for module in selection.modules if has_table(module.chip)]
     if not selection.modules:
-        raise Error(f"{selection.file.path}: {[*errors.values()][-1]}")
-    return list(errors)
+        try:
+            instruction_set(chips[-1])
+        except Error as error:
+            raise Error(f"{selection.file.path}: {error}") from None
+    return [chip for chip in chips if not has_table(chip)]
 
 
 def listing(kernel: Kernel, control: bool = False) -> str:
