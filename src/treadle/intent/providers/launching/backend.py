@@ -51,7 +51,10 @@ class Slot(NamedTuple):
 
 
 class Binary(NamedTuple):
-    """A cubin or an HSACO. An instance has `threads`, `shared` bytes and global `scratch` bytes."""
+    """A cubin or an HSACO. An instance has `threads`, `shared` bytes and global `scratch` bytes.
+
+    Each thread has `spilled` so many bytes of registers.
+    """
 
     image: bytes
     entry: str
@@ -59,6 +62,7 @@ class Binary(NamedTuple):
     threads: int
     shared: int = 0
     scratch: int = 0
+    spilled: int = 0
 
 
 class TooLarge(Error):

@@ -46,7 +46,11 @@ def encode(target: str, signature: Signature, executable: Executable) -> bytes:
         "atomic": sorted(signature.atomic),
         "variant": {name: program[name] for name in gpu.Variant._fields},
         "alignment": alignment._asdict(),
-        **{name: value for name, value in binary._asdict().items() if name != "image"},
+        **{
+            name: value
+            for name, value in binary._asdict().items()
+            if name not in ("image", "spilled")
+        },
         "buffers": [
             [view.type.element.name, zeroed] for _, view, zeroed in gpu.buffers_of(program)
         ],

@@ -2,33 +2,27 @@
 
 from __future__ import annotations
 
-import marshal
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache, partial
 
-from treadle.codegen.cache import cached
-from treadle.codegen.target import Target
-from treadle.intent.gpu.compiler import construct
-from treadle.intent.gpu.launch import Plan
 from treadle.intent.interface import winners
 from treadle.intent.interface.binding import Bound, Signature
 from treadle.intent.interface.compiled import Tuning
 from treadle.intent.interface.search import Config, Search, Trial
 from treadle.intent.interface.stages import Translation
 from treadle.intent.providers.launching.arrays import Remote, stream_of
-from treadle.intent.providers.launching.backend import Alignment, Backend, Binary, Slot, TooLarge
+from treadle.intent.providers.launching.backend import Backend, TooLarge
+from treadle.intent.providers.launching.building import Build
 from treadle.intent.providers.launching.calling import OnGpus
 from treadle.intent.providers.launching.calls import (
     Call,
-    Executable,
     Loaded,
     copy_to_host,
     plan_arguments,
 )
 from treadle.intent.providers.launching.gpus import Gpu
 from treadle.intent.providers.launching.variants import assumptions_of, views_of
-from treadle.ir.core import Op
 from treadle.support.timing import time_once
 
 _BATCH = 1_000_000  # Nanoseconds of launches in one timing, so that the wait at its end is lost.
@@ -95,48 +89,12 @@ class GpuRunner(OnGpus):
                 return Call(loaded, bound, shape)
         backend = self._backend_for(self.chip or device.chip)
 
-        def build(config: Config) -> Executable:
-            program = construct(self._kernel.op, variant, backend.capabilities, config, arguments)
-            (plan := Plan(program))(arguments)  # A call that is refused compiles nothing.
-            return Executable(
-                program, plan, alignment, binary_of(backend, program, alignment, config)
-            )
-
-        executable = (
-            fitting(backend, self._kernel.op, build, config) if may_shrink else build(config)
-        )
+        build = Build(self._kernel.op, backend, variant, alignment, arguments)
+        executable = build.fitting(config) if may_shrink else build.exactly(config)
         known.append(loaded := Loaded(executable, device))
         shape = executable.plan(arguments)
         assert shape is not None
         return Call(loaded, bound, shape)
-
-
-def fitting(
-    backend: Backend, kernel: Op, build: Callable[[Config], Executable], config: Config
-) -> Executable:
-    """With this configuration or, if the chip is too small for it, with the first that fits."""
-    try:
-        return build(config)
-    except TooLarge:
-        for other in backend.candidates(kernel):
-            with suppress(TooLarge):
-                return build(other)
-        raise
-
-
-def binary_of(
-    backend: Backend, program: Op, alignment: Alignment, config: Mapping[str, int]
-) -> Binary:
-    def make() -> bytes:
-        binary = backend.compile(program, alignment, config)
-        return marshal.dumps(tuple(binary._replace(slots=tuple(map(tuple, binary.slots)))))  # type: ignore[arg-type]
-
-    facts = [program[name] for name in ("parameters", "dimensions", "warps", "stages", "wide")]
-    source = backend.source(program, alignment, config)
-    key = repr((backend.identity(), source, facts, alignment, sorted(config.items())))
-    target = Target(backend.name, backend.name, backend.chip, frozenset(), 0, 0)
-    image, entry, slots, *rest = marshal.loads(cached(key, target, make))
-    return Binary(image, entry, tuple(Slot(*slot) for slot in slots), *rest)
 
 
 def _case(bound: Bound, device: Gpu) -> Hashable:

@@ -31,7 +31,7 @@ _CHIPS = {
 
 
 class Triton:
-    """A `Backend`. The setting `pointers` of a configuration turns the descriptor form off."""
+    """A `Backend`. The setting `triton.pointers` turns the descriptor form off."""
 
     name = "triton"
 
@@ -52,12 +52,12 @@ class Triton:
         return _version()
 
     def candidates(self, kernel: Op) -> list[dict[str, int]]:
-        found = candidates(kernel)
+        found = candidates(kernel, self.capabilities)
         narrow = any(
             op.name == "kir.contract" and op["lhs"].type.element.bits <= 16 for op in kernel.walk()
         )
         return found + [
-            {**each, "pointers": 1} for each in found if narrow and self.has_descriptors
+            {**each, "triton.pointers": 1} for each in found if narrow and self.has_descriptors
         ]
 
     def source(self, program: Op, alignment: Alignment, config: Mapping[str, int]) -> str:
@@ -78,16 +78,17 @@ class Triton:
             answer = worker(f"{__package__}.worker").ask((*request, *settings), failure)
             if isinstance(answer, str):
                 raise Error(f"error: {failure}: {answer}")
-            image, entry, warps, shared, columns, scratch = answer
+            image, entry, warps, shared, columns, scratch, spilled = answer
             if shared <= self.capabilities.shared_bytes and columns <= _TENSOR_MEMORY:
                 # Triton adds the addresses of its own scratch and of a profiler's.
                 hidden = Slot("scratch" if scratch else "number", "Q"), Slot("number", "Q")
                 slots = (*(each.slot for each in module.arguments), *hidden)
-                return Binary(image, entry, slots, warps * self.capabilities.warp, shared, scratch)
+                threads = warps * self.capabilities.warp
+                return Binary(image, entry, slots, threads, shared, scratch, spilled)
         raise TooLarge(f"error: {failure}: its blocks do not fit the chip's shared memory")
 
     def _module(self, program: Op, alignment: Alignment, config: Mapping[str, int]) -> Module:
-        is_wanted = self.has_descriptors and not config.get("pointers")
+        is_wanted = self.has_descriptors and not config.get("triton.pointers")
         descriptors = choose_descriptors(program, alignment) if is_wanted else {}
         return print_module(program, alignment, descriptors)
 

@@ -7,9 +7,12 @@ from __future__ import annotations
 
 import linecache
 import os
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
 from importlib import import_module
+from io import StringIO
 from typing import Any
 
 from treadle.gpu.worker import answer_with
@@ -62,11 +65,16 @@ def _compile(
         (at,): [["tt.divisibility", each[2]]] for at, each in enumerate(arguments) if each[2] > 1
     }
     family, name = ("cuda", int(chip[3:])) if chip.startswith("sm_") else ("hip", chip)
-    kernel = triton.compile(
-        triton.compiler.ASTSource(names[entry], signature, constants, hints),
-        triton.backends.compiler.GPUTarget(family, name, warp),
-        {**options, "sanitize_overflow": False},
-    )
+    triton.knobs.nvidia.dump_ptxas_log = True
+    with redirect_stdout(log := StringIO()):
+        kernel = triton.compile(
+            triton.compiler.ASTSource(names[entry], signature, constants, hints),
+            triton.backends.compiler.GPUTarget(family, name, warp),
+            {**options, "sanitize_overflow": False},
+        )
+    stored = re.findall(r"(\d+) bytes spill stores", log.getvalue())
+    registers = re.findall(r"\.vgpr_spill_count: +(\d+)", kernel.asm.get("amdgcn", ""))
+    spilled = sum(map(int, stored)) + 4 * sum(map(int, registers))
     facts = kernel.metadata
     optional = [getattr(facts, name, 0) or 0 for name in ("tmem_size", "global_scratch_size")]
-    return kernel.kernel, facts.name, facts.num_warps, facts.shared, *optional
+    return kernel.kernel, facts.name, facts.num_warps, facts.shared, *optional, spilled
