@@ -171,6 +171,11 @@ class Kernel:
     @lazy
     def branch_targets(self) -> dict[int, tuple[int, ...]]:
         """Where each indirect branch can go, by the branch's offset, in its table's order."""
+        file, at = self.cubin.elf, self.info_section
+        # Every listing asks, and few kernels have any, so most are spared the parsing.
+        record = bytes([info.SIZED, info.INDIRECT_BRANCH_TARGETS])
+        if at is None or record not in file.contents(file.sections[at]):
+            return {}
         return {
             branch: targets
             for attribute in self.attributes
