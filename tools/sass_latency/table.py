@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tools.sass_latency.evidence import Evidence
-from treadle.sass.schedule.kinds import GROUP, PIPES, WRITE_QUEUES, is_arithmetic
+from treadle.sass.schedule.kinds import PIPES, is_arithmetic
 from treadle.sass.schedule.timing import (
     ANY,
     GUARDED_WAW,
@@ -48,7 +48,7 @@ Rows = dict[str, dict[str, int]]
 
 
 def table_of(evidence: Evidence) -> dict[str, Any]:
-    variable = {m: bool(evidence.signals[m]) or WRITE_QUEUES.get(m) == GROUP for m in evidence.uses}
+    variable = {m: bool(evidence.signals[m]) or m.endswith("GMMA") for m in evidence.uses}
     fixed = dict(sorted(_fixed(evidence, variable)))
     pipes = _pipes(evidence, fixed)
     cycles: dict[str, Rows] = {kind: defaultdict(dict) for kind in KINDS}

@@ -27,7 +27,7 @@ def busy_values(function: Function) -> dict[Op, tuple[Value, ...]]:
     answers: dict[int, tuple[Value, ...]] = {}
     found = {}
     for at, (op, pending) in enumerate(zip(code.ops, boards.pending, strict=True)):
-        if op.results and (tokens := pending & ~boards.ahead(at)):
+        if op.results and (tokens := pending & ~boards.passed(at)):
             if tokens not in answers:
                 answers[tokens] = tuple({v: None for token in bits(tokens) for v in held[token]})
             found[op] = answers[tokens]

@@ -25,22 +25,26 @@ PIPES = _each(
     special="BREV F2F F2I FCHK FLO FRND I2F MUFU POPC",
     memory="ATOM ATOMG ATOMS LD LDG LDGSTS LDL LDS LDSM RED REDG SHFL ST STG STL STS STSM",
 )
-# In one queue, instructions read their registers in order.
-READ_QUEUES = _each(
-    memory="ATOM ATOMG ATOMS LD LDG LDGSTS LDL LDS LDSM RED REDG SHFL ST STG STL STS STSM",
-    special="BREV F2F F2I FCHK FLO FRND I2F MUFU POPC",
+# In one queue, instructions read their registers in order. Each is here because ptxas relies on it.
+_READ_QUEUES = _each(
+    shared="ATOMS LDS LDSM RED REDG SHFL STG STL STS STSM",
+    load="LDG LDL",
+    multicast="LDGMC",
+    copy="LDGSTS",
+    special="F2F F2I FCHK FRND I2F MUFU POPC",
     double="DADD DFMA DMUL DSETP",
     group="HGMMA IGMMA QGMMA BGMMA",
 )
 # In one of these, they also finish in order.
-WRITE_QUEUES = _each(
+_WRITE_QUEUES = _each(
     shared="LDS LDSM SHFL",
-    special="BREV F2F F2I FCHK FLO FRND I2F MUFU POPC",
+    special="F2F F2I FCHK FRND I2F MUFU POPC",
     double="DADD DFMA DMUL DSETP",
     group="HGMMA IGMMA QGMMA BGMMA",
-    copies="LDGDEPBAR",
+    copy="LDGDEPBAR",
     system="S2UR",
 )
+SHARED = "shared"
 GROUP = "group"  # The queue of a warpgroup's matrix products, which has a scoreboard of its own.
 
 _ARITHMETIC = {
@@ -51,6 +55,14 @@ _ARITHMETIC = {
 _STEADY = ("SRZ", "SR_TID", "SR_CTAID", "SR_LANEID", "SR_CgaCtaId", "SR_SWINHI")
 _STEADY += tuple(f"SR_{relation}MASK" for relation in ("EQ", "LT", "LE", "GT", "GE"))
 MATRIX = frozenset(("BMMA", "DMMA", "HMMA", "IMMA", "OMMA", "QMMA"))
+
+
+def queues_of(instruction: Instruction) -> tuple[str, str]:
+    """Its queue for reading and for finishing, or "". Conversions of 64 bits may go another way."""
+    mnemonic, modifiers = instruction[:2]
+    queues = _READ_QUEUES.get(mnemonic, ""), _WRITE_QUEUES.get(mnemonic, "")
+    is_wide = queues[0] == "special" and any(modifier.endswith("64") for modifier in modifiers)
+    return ("wide", "wide") if is_wide else queues
 
 
 def is_arithmetic(mnemonic: str) -> bool:

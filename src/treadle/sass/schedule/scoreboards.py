@@ -14,7 +14,7 @@ from typing import NamedTuple
 from treadle.sass.dialect import FILE_MASKS, REGISTERS, Shape, registers_in
 from treadle.sass.isa import NO_BARRIER, Immediate, Name, Register
 from treadle.sass.schedule.code import Code, instruction_of
-from treadle.sass.schedule.kinds import GROUP
+from treadle.sass.schedule.kinds import GROUP, SHARED
 from treadle.sass.schedule.stalls import excludes
 from treadle.sass.schedule.timing import RAW, WAR, WAW, Timings
 from treadle.support.lazy import lazy
@@ -93,8 +93,14 @@ class Scoreboards:
             waits.append(levels[count])
         return waits
 
-    def ahead(self, at: int) -> int:
-        """The tokens that are over by the time that an instruction writes its registers."""
+    def passed(self, at: int) -> int:
+        """The tokens that an instruction may write over with no wait, as ptxas lets it."""
+        timing = self.timings[at]
+        is_ordered = timing.write_queue in (GROUP, SHARED)
+        return self._ahead(at) if is_ordered else self._reading.get(timing.read_queue, 0)
+
+    def _ahead(self, at: int) -> int:
+        """The tokens that are over by the time that an instruction ends."""
         timing = self.timings[at]
         return self._reading.get(timing.read_queue, 0) | self._ending.get(timing.write_queue, 0)
 
@@ -108,7 +114,7 @@ class Scoreboards:
             write, read = (board if board < BOARDS else NO_BARRIER for board in (write, read))
         ended, counted = [], []
         if write != NO_BARRIER:
-            ended.append((write, self.ahead(at) | (READ | END) << shift))
+            ended.append((write, self._ahead(at) | (READ | END) << shift))
             counted.append((write, self._ending.get(timing.write_queue, 0)))
         if read != NO_BARRIER:
             ahead = self._reading.get(timing.read_queue, 0)
@@ -181,10 +187,10 @@ class Scoreboards:
             tokens |= readers[location.index] | writers[location.index]
         timing = self.timings[at]
         if timing.is_variable:
-            tokens &= ~self.ahead(at)
+            tokens &= ~self.passed(at)
         for location in shape.reads:
             tokens |= writers[location.index]
-        return tokens & ~self.ahead(at) if timing.write_queue == GROUP else tokens
+        return tokens & ~self.passed(at) if timing.write_queue == GROUP else tokens
 
     def _race(self, second: int, token: int) -> Race | None:
         first, shape = self.issuer(token), self.code.shapes[second]

@@ -17,7 +17,7 @@ from treadle.sass.dialect import Shape
 from treadle.sass.dialect.registers import FILES
 from treadle.sass.isa import Access, Address, Constant, Instruction, instruction_set
 from treadle.sass.schedule.code import instruction_of
-from treadle.sass.schedule.kinds import GROUP, MATRIX, PIPES, READ_QUEUES, WRITE_QUEUES
+from treadle.sass.schedule.kinds import GROUP, MATRIX, PIPES, queues_of
 
 TABLES = Path(__file__).with_name("tables")
 RAW, WAR, WAW, GUARDED_WAW = KINDS = ("RAW", "WAR", "WAW", "guarded WAW")
@@ -89,10 +89,9 @@ class Timings(dict[Shape, Timing]):
         instruction, scheduling = instruction_of(shape), self._isa.scheduling(shape.word)
         mnemonic, unit = instruction.mnemonic, _unit(instruction)
         may_signal = self._is_learnt and (scheduling.write_barrier or scheduling.read_barrier)
-        queues = READ_QUEUES.get(mnemonic, ""), WRITE_QUEUES.get(mnemonic, "")
-        is_variable = self._variable.get(mnemonic, may_signal) or (
-            GROUP in queues and self._is_learnt
-        )
+        queues = queues_of(instruction)
+        is_variable = self._variable.get(mnemonic, may_signal)
+        is_variable |= GROUP in queues and self._is_learnt
         parts = []
         for index, access in enumerate(shape.accesses):
             file, _, width, written, *_ = access
