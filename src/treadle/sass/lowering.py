@@ -117,7 +117,8 @@ def _aimed(lowered: Lowered, op: Op, block: Block, target: Block | str) -> int:
     operands = shape.instruction.operands if shape.instruction else ()
     operand: Operand
     if shape.distance is not None:
-        operand = Target(address - lowered.addresses[op])
+        distance = address - lowered.addresses[op]
+        operand = Immediate(distance - WORD) if shape.flow == "indirect" else Target(distance)
     elif operands and isinstance(operands[-1], Immediate):
         operand = Immediate(address)
     else:
@@ -143,7 +144,8 @@ def _why_fixed(op: Op) -> str | None:
 
 def _why_fixed_at_end(block: Block, last: Op) -> str | None:
     flow, end = last.trivia.flow, block.ops[-1]
-    if flow == "indirect" and "case0" not in end.attrs and "relocation" not in last.attrs:
+    is_known = "relocation" in last.attrs or ("case0" in end.attrs and "target" in last.attrs)
+    if flow == "indirect" and not is_known:
         return "nothing says where an indirect branch goes"
     if flow != "call" or "taken" in end.attrs:
         return None

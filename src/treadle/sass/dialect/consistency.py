@@ -67,7 +67,7 @@ def check_values(function: Function) -> bool:
     graph = Graph(function)
     implied = usage(function, graph).implied
     blocks = graph.blocks
-    stale = any(masks != (op.get("reads"), op.get("writes")) for op, masks in implied.items())
+    stale = any(masks != (op.get("reads", 0), op.get("writes", 0)) for op, masks in implied.items())
     incoming: list[_Needs] = [{} for _ in blocks]
     arrivals = [
         [(graph.number[to], dict(zip(to.args, values, strict=False))) for to, values in edges(b)]

@@ -18,6 +18,7 @@ from treadle.sass.dialect.registers import FILES, Location, registers_in
 from treadle.sass.dialect.shapes import CARRIER, Shape
 from treadle.sass.dialect.ssa import construct
 from treadle.sass.isa import Access, Control, EncodingError, Instruction
+from treadle.sass.isa.syntax import split
 
 _NAME = re.compile(r"sass\.(\w+?)(?:_0[xX]([0-9a-fA-F]+))?((?:\.\w+)*)")
 _CONTROL_LIMITS = Control(15, 1, 7, 7, 63, 15)
@@ -41,7 +42,8 @@ def named_as(name: str, instruction: Instruction) -> tuple[Instruction, int | No
     found = _NAME.fullmatch(name)
     if not found or name == CARRIER:
         raise EncodingError(f"{name!r} is not the name of an instruction, as sass.FADD.FTZ is")
-    renamed = instruction._replace(mnemonic=found[1], modifiers=tuple(found[3].split(".")[1:]))
+    _, mnemonic, modifiers, _ = split(found[1] + found[3])
+    renamed = instruction._replace(mnemonic=mnemonic, modifiers=tuple(modifiers.split(".")[1:]))
     return renamed, int(found[2], 16) if found[2] else None
 
 
@@ -99,6 +101,11 @@ def _stated(function: Function, op: Op) -> Shape:
         shape = function.shapes.of(instruction)
     except EncodingError as error:
         raise refusal(function, op, str(error)) from None
+    same = old.instruction and old.instruction.mnemonic == instruction.mnemonic
+    aimed = "target" in op.attrs or old.flow == "branch"
+    if same and aimed and instruction.operands[-1:] != old.instruction.operands[-1:]:
+        if "target" in op.attrs or old.distance != shape.distance:
+            raise refusal(function, op, "its address comes from its target or its terminator")
     if opcode not in (None, old.word & 0xFFF, shape.word & 0xFFF):
         problem = f"these operands make this {shape.kind.name}, with another opcode"
         raise refusal(function, op, problem)

@@ -7,7 +7,7 @@ from typing import Any
 
 from treadle.ir.table import OpKind
 from treadle.sass.dialect.registers import FILES, Location
-from treadle.sass.isa import CONTROL_MASK, Access, Control, Instruction, Target, instruction_set
+from treadle.sass.isa import CONTROL_MASK, Access, Control, Immediate, Instruction, Target, instruction_set
 from treadle.sass.isa.instruction import CONTROL_SHIFT
 
 WORD = 16
@@ -103,6 +103,8 @@ class Shape:
             self.flow = self.flow or _HOLD_ADDRESSES.get(mnemonic, "address")
         elif self.flow == "branch":
             self.flow = "indirect"
+        elif self.flow and mnemonic.startswith("BRX") and isinstance(operands[-1], Immediate):
+            self.distance = operands[-1].value + WORD  # The base that the register adds to.
 
     @property
     def is_conditional(self) -> bool:

@@ -1,0 +1,195 @@
+"""Prints functions as MLIR. What an op's line owes to its word alone is put together once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from treadle.ir.core import Block, Op, Value
+from treadle.sass.dialect.editing import settle
+from treadle.sass.dialect.function import BR, COND_BR, SWITCH, Function, edges, word_of
+from treadle.sass.dialect.registers import Location, spell
+from treadle.sass.dialect.shapes import Shape
+from treadle.sass.dialect.ssa import construct
+from treadle.sass.isa import Control
+from treadle.sass.isa.instruction import CONTROL_SHIFT
+from treadle.sass.text import FORMAT
+from treadle.sass.text.fields import guard_of, operands_of, quoted, sched_text
+
+OPENING = f"module attributes {{sass.format = {FORMAT}}} {{\n"
+CLOSING = "}\n"
+# The last digits of `raw` hold no control bits.
+_LOW_DIGITS = 10
+_LOW_MASK = (1 << 4 * _LOW_DIGITS) - 1
+
+
+def print_module(functions: Iterable[Function], just_lifted: bool = False) -> str:
+    """Unless they are `just_lifted`, the functions are settled, and their values named anew."""
+    return "".join([OPENING, *(print_function(each, just_lifted) for each in functions), CLOSING])
+
+
+def print_function(function: Function, just_lifted: bool = False) -> str:
+    if not just_lifted:
+        settle(function)
+        construct(function)
+    facts = [f"sym_name = {quoted(function.name)}", f'arch = "{function.arch}"']
+    if function.registers is not None:
+        facts.append(f"registers = {function.registers}")
+    if (span := function.parameters) is not None:
+        facts.append(f"parameters = [{span.start:#x}, {span.stop:#x}]")
+    if not function.is_entry:
+        facts.append("kernel = false")
+    lines = [f'  "sass.func"() <{{{", ".join(facts)}}}> ({{\n']
+    labels = _labels(function)
+    led_to: set[Block] = set()
+    for block in function.blocks:
+        args = ", ".join([f"%{arg.name}: {arg.type.text}" for arg in block.args])
+        lines.append(f"  ^{block.label}({args}):\n" if args else f"  ^{block.label}:\n")
+        # Elsewhere, an argument's register is that of the values that it is given.
+        states_inputs = bool(args) and (block not in led_to or block in function.subroutines)
+        if states_inputs or block in labels:
+            lines.append(_label(function, block, labels.get(block), states_inputs))
+        _print_instructions(block, labels, lines)
+        lines.append(_terminator(block))
+        led_to.update(block.ops[-1].attrs.values())
+    lines.append("  }) : () -> ()\n")
+    return "".join(lines)
+
+
+def _print_instructions(block: Block, labels: dict[Block, str], lines: list[str]) -> None:
+    for op in block.ops[:-1]:
+        shape, attrs = op.trivia, op.attrs
+        if shape.flow or len(attrs) != 3 or "at" not in attrs:
+            lines.append(_any_instruction(op, block, labels))
+            continue
+        name, _, _, fields, low, odd, tail = shape.text or parts_of(shape)
+        control = attrs["control"]
+        sched, high = _CONTROLS.get(control) or _control_parts(control)
+        results, operands = op.results, ""
+        if len(results) == 1:
+            names = f"%{results[0].name} = "
+        else:
+            names = f"{_names(results)} = " if results else ""
+        for value in op.operands:
+            operands = f"{operands}, %{value.name}"
+        lines.append(
+            f"    {names}{name}{operands[2:]}) {{at = {hex(attrs['at'])}"
+            f"{fields}{sched}{low}{high[odd]}{tail}"
+        )
+
+
+def parts_of(shape: Shape) -> tuple[str, str, str, str, str, int, str]:
+    """The op's quoted name, guard, operands, and the constant pieces of its line."""
+    instruction, word = shape.instruction, shape.word
+    assert instruction
+    guard, operands = guard_of(instruction), ", ".join(operands_of(instruction))
+    shape.text = parts = (
+        f'"{shape.kind.name}"(',
+        guard,
+        operands,
+        f', guard = "{guard}", operands = "{operands}"' if guard else f', operands = "{operands}"',
+        f", raw = #sass.raw<0x{word & 0xFFFFFFFFFFFFFFFF:016x}, 0x",
+        word >> CONTROL_SHIFT - 1 & 1 | word >> 125 & 6,
+        f"{word >> 64 & _LOW_MASK:010x}>}} : {_signature(shape.uses, shape.writes)}\n",
+    )
+    return parts
+
+
+_CONTROLS: dict[Control, tuple[str, list[str]]] = {}
+
+
+def _control_parts(control: Control) -> tuple[str, list[str]]:
+    """`sched`, and the first digits of `raw`'s high half for each value of their other bits."""
+    bits = control.bits >> CONTROL_SHIFT - 1
+    digits = [f"{bits | odd & 1 | odd >> 1 << 22:06x}" for odd in range(8)]
+    return _CONTROLS.setdefault(control, (f", sched = {sched_text(control)}", digits))
+
+
+def _any_instruction(op: Op, block: Block, labels: dict[Block, str]) -> str:
+    shape, attrs, end = op.trivia, op.attrs, block.ops[-1]
+    branches = op is block.ops[-2] and "taken" in end.attrs
+    fields = [f"at = {attrs['at']:#x}"] if "at" in attrs else []
+    if instruction := shape.instruction:
+        operands = operands_of(instruction)
+        last = len(instruction.operands) - 1
+        if branches:
+            del operands[last]
+        elif target := attrs.get("target"):
+            operands[last] = labels.get(target, target)
+        elif shape.distance is not None:
+            operands[last] = f".{shape.distance:+#x}"
+        fields += [f'guard = "{guard_of(instruction)}"'] * bool(instruction.guard)
+        fields += [f'operands = "{", ".join(operands)}"'] * bool(operands)
+        fields.append(f"sched = {sched_text(attrs['control'])}")
+    fields += [f'{key} = "{spell(attrs[key])}"' for key in ("reads", "writes") if attrs.get(key)]
+    if "relocation" in attrs:
+        fields.append(f"relocation = {quoted(attrs['relocation'])}")
+    high, low = divmod(word_of(op), 1 << 64)
+    fields.append(f"raw = #sass.raw<{low:#018x}, {high:#018x}>")
+    names, types = _names(op.results), [value.type.text for value in op.results]
+    if branches and end.kind is COND_BR:
+        names, types = f"%taken_{block.label}", ["i1"]
+    signature = f"({_types(op.operands)}) -> {_result_types(types)}"
+    call = f'"{op.name}"({_names(op.operands)}) {{{", ".join(fields)}}} : {signature}'
+    return f"    {names} = {call}\n" if names else f"    {call}\n"
+
+
+def _terminator(block: Block) -> str:
+    end = block.ops[-1]
+    if end.kind is BR or end.kind is COND_BR:
+        targets = ", ".join(
+            [
+                f"^{to.label}({_names(values)} : {_types(values)})" if values else f"^{to.label}"
+                for to, values in edges(block)
+            ]
+        )
+        condition = f"%taken_{block.label}, " if end.kind is COND_BR else ""
+        return f"    {end.name} {condition}{targets}\n"
+    successors = ""
+    if end.kind is SWITCH:
+        successors = f"[{', '.join(f'^{to.label}' for to in end.attrs.values())}]"
+    return (
+        f'    "{end.name}"({_names(end.operands)}){successors} : ({_types(end.operands)}) -> ()\n'
+    )
+
+
+def _labels(function: Function) -> dict[Block, str]:
+    """Names for the blocks whose addresses matter to more than a branch."""
+    named = {function.blocks[0], *function.subroutines}
+    for block in function.blocks:
+        named.update([op.attrs["target"] for op in block.ops if "target" in op.attrs])
+        if block.ops[-1].kind is SWITCH:
+            named.update(block.successors())
+    labels: dict[str, Block] = {}
+    for block in function.blocks:
+        if block in named:
+            name = f"L_{function.origins[block]:x}" if block in function.origins else ""
+            labels[name if name and name not in labels else f"L__{block.label}"] = block
+    return {block: name for name, block in labels.items()}
+
+
+def _label(function: Function, block: Block, name: str | None, states_inputs: bool) -> str:
+    fields = [f'name = "{name}"'] if name else []
+    if block in function.origins:
+        fields.append(f"at = {function.origins[block]:#x}")
+    if block in function.subroutines:
+        fields.append(f"subroutine = {quoted(function.subroutines[block])}")
+    if states_inputs:
+        fields.append(f'inputs = "{", ".join(arg.type.name for arg in block.args)}"')
+    return f'    "sass.label"() {{{", ".join(fields)}}} : () -> ()\n'
+
+
+def _names(values: Sequence[Value]) -> str:
+    return "%" + ", %".join([value.name for value in values]) if values else ""  # type: ignore[misc]
+
+
+def _types(values: Sequence[Value]) -> str:
+    return ", ".join([value.type.text for value in values])
+
+
+def _signature(uses: list[Location], writes: list[Location]) -> str:
+    results = _result_types([location.text for location in writes])
+    return f"({', '.join([location.text for location in uses])}) -> {results}"
+
+
+def _result_types(types: list[str]) -> str:
+    return types[0] if len(types) == 1 else f"({', '.join(types)})"
