@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from treadle.sass.isa.fields import FILES, reader
+from treadle.sass.isa.fields import FILES
 from treadle.sass.isa.forms import GUARD_SHIFT, Form
 from treadle.sass.isa.instruction import CONSTANT_NUMBER, TRUE, Access
 from treadle.sass.isa.syntax import HIDDEN
@@ -24,7 +24,7 @@ _new = tuple.__new__  # Twice as fast as calling Access.
 
 def accesses(form: Form, word: int) -> tuple[Access, ...]:
     guard = word >> GUARD_SHIFT & 15 if form.guard else TRUE
-    numbers = reader(form.fields)(word)
+    numbers = form.numbers(word)
     found = [
         _new(Access, (file, numbers[field], *rest))
         for field, file, zero, rest in _slots(form, word & form.role_mask, guard != TRUE)

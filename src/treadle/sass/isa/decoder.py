@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 
 from treadle.sass.isa.encoder import Encoder
-from treadle.sass.isa.fields import reader, speller
+from treadle.sass.isa.fields import speller
 from treadle.sass.isa.forms import BODY, GUARD, GUARD_SHIFT, Form
 from treadle.sass.isa.instruction import TRUE, Instruction, Register, Target
 from treadle.sass.isa.syntax import HIDDEN, parse_operand
@@ -43,10 +43,10 @@ def decoder(encoder: Encoder, form: Form, chosen: int) -> Callable[[int], Instru
         if hides:
             operands = operands[:-1]
         elif is_relative:
-            operands = (*operands[:-1], Target(form.fields[-1].read(word)))
+            operands = (*operands[:-1], Target(form.numbers(word)[-1]))
         residue = (word ^ usual) & unnamed
         for rival, bits in rivals:  # Encoding would try these forms first.
-            residue += rival.place(bits, reader(form.fields)(word)) is not None
+            residue += rival.place(bits, form.numbers(word)) is not None
         guard = own_guards[word >> GUARD_SHIFT & 15]
         return _new(Instruction, (mnemonic, names, operands, guard, hidden, residue))
 

@@ -6,20 +6,22 @@ nvdisasm prints the same whatever it holds. A form never claims a word that it w
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, reduce
 from operator import or_
 from typing import NamedTuple
 
 from treadle.sass.isa.fields import Field, reader
 from treadle.sass.isa.instruction import CONTROL_SHIFT, Control
 from treadle.sass.isa.tokens import Layout, Tokens
+from treadle.support.lazy import lazy
 
 BODY = (1 << CONTROL_SHIFT) - 1
 UNUSED = 3 << 126  # No known word has these bits.
 OPCODE = 0xFFF
 GUARD_SHIFT = 12
 GUARD = 15 << GUARD_SHIFT
+_placed = lru_cache(1 << 14)(Field.place)
 
 
 class Choice(NamedTuple):
@@ -93,7 +95,13 @@ class Form:
         self.role_mask = reduce(or_, (role.mask for role in roles), 0)
         self.rank = rank  # How many more common forms have this mnemonic and layout.
         self.choice_mask = sum(choice.mask for choice in choices)
-        self.field_mask = reduce(or_, (field.mask for field in fields), 0)  # Two may overlap.
+        self.field_mask = reduce(or_, (field.mask for field in fields), 0)
+        self._shares_bits = self.field_mask != sum(field.mask for field in fields)
+
+    @lazy
+    def numbers(self) -> Callable[[int], tuple[int, ...]]:
+        """A function from a word to its fields' numbers."""
+        return reader(self.fields)
 
     @property
     def is_relative(self) -> bool:
@@ -124,7 +132,7 @@ class Form:
         return "".join(marks[: self.pieces]), tuple(marks[self.pieces :])
 
     def tokens(self, word: int) -> Tokens:
-        return Tokens(self.mnemonic, self.layout, *self.marks_of(word), reader(self.fields)(word))
+        return Tokens(self.mnemonic, self.layout, *self.marks_of(word), self.numbers(word))
 
     def templates(self, word: int, reuse: int = 0) -> tuple[str, list[str]]:
         """The modifiers, and each operand's text with `%s` for its numbers."""
@@ -167,13 +175,14 @@ class Form:
 
     def place(self, selected: int, numbers: Sequence[int]) -> int | None:
         """The unguarded word with these choices and numbers, if the form has one."""
-        word, filled = self.value & ~(self.choice_mask | self.field_mask) | selected, 0
-        for field, number in zip(self.fields, numbers, strict=True):
-            bits, mask = field.place(number), field.mask
-            if bits is None or (bits ^ word) & mask & filled:
+        word = self.value & ~(self.choice_mask | self.field_mask) | selected
+        placed = list(map(_placed, self.fields, numbers))
+        for bits in placed:
+            if bits is None:
                 return None
             word |= bits
-            filled |= mask
+        if self._shares_bits and placed != [word & field.mask for field in self.fields]:
+            return None
         return word if self.holds(word) else None
 
 
