@@ -143,6 +143,9 @@ class Machine:
         assert all(((x >= 0) & (x < n)).all() for x, n in zip(at, view.shape, strict=True))
         if "origin" in op.attrs:
             box = [np.full(shape, self.values[x]) for x in op["origin"]]
+            assert all(
+                x.flat[0] < view.shape[n] for n, x in enumerate(box) if n not in op["doubtful"]
+            )
             for axis, offsets, extent in zip(op["axes"], np.indices(shape), shape, strict=True):
                 assert not op["aligned"] or box[axis].flat[0] % extent == 0
                 box[axis] = box[axis] + offsets

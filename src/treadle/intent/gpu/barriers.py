@@ -51,10 +51,21 @@ class _Pending:
             for region in op.regions:
                 pending = self.block(region.entry, pending)
                 left |= pending
-            if op.get("independent"):
-                pending = frozenset(each for each in pending if _view(each) in self.buffers)
-            pending = frozenset(map(_stale, pending))
+            pending = frozenset(_stale(each) for each in pending if not self.is_apart(each, op))
         return left
+
+    def is_apart(self, access: Op, loop: Op) -> bool:
+        """Whether later trips of a loop keep away from what an access has touched."""
+        if loop.get("independent") and _view(access) not in self.buffers:
+            return access.get("ordering", "relaxed") == "relaxed"
+        counter = loop.regions[0].entry.args[0] if loop.name == "scf.for" else None
+        own = {at for at, x in enumerate(access["coordinates"] or ()) if x is counter}
+        for other in loop.walk():
+            if other.kind in gpu.ACCESSES and self.meet(_stale(access), other):
+                alike = other["view"] is access["view"] and other.kind is not gpu.ATOMIC
+                if not alike or not any(other["coordinates"][at] is counter for at in own):
+                    return False
+        return True
 
     def meet(self, earlier: Op, later: Op) -> bool:
         a, b = _view(earlier), _view(later)

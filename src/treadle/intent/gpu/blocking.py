@@ -29,7 +29,7 @@ from treadle.intent.gpu.sizes import power_of_two
 from treadle.intent.gpu.structure import Extent, Label, is_view, shape_of
 from treadle.intent.gpu.survey import Product, Survey, summed_extents
 from treadle.intent.kir import ops as kir
-from treadle.ir.core import Op, Value
+from treadle.ir.core import Op
 from treadle.support.errors import Error
 
 Config = Mapping[str, int]
@@ -96,7 +96,7 @@ def _rows(kernel: Op, capabilities: gpu.Capabilities) -> tuple[list[dict[str, in
 def _has_two_sides(op: Op, ops: Sequence[Op]) -> bool:
     paired = len(op["reduce"]) + len(op["batch"])
     sides = sum(len(shape_of(operand)) > paired for operand in op.operands)
-    return sides + any(each.kind is kir.PARALLEL for each in ops) >= 2
+    return sides + sum(each.kind is kir.PARALLEL for each in ops) >= 2
 
 
 def _revisits(kernel: Op) -> bool:
@@ -140,7 +140,7 @@ def settings(kernel: Op, capabilities: gpu.Capabilities, config: Config) -> dict
 
 def cuts_of(c: Construction, axes: Sequence[Label], survey: Survey, grid: bool) -> list[Cut]:
     """Blocks for some axes of a workset, outermost first: across instances, or within one."""
-    sides = (_sides(c, product, axes) for product in survey.products)
+    sides = (_sides(c, survey, product, axes) for product in survey.products)
     rows, columns = max(sides, key=lambda pair: sum(map(bool, pair)), default=((), ()))
     if rows or columns:
         return _product_cuts(c, axes, survey, rows, columns, grid)
@@ -176,7 +176,7 @@ def _fit(c: Construction, extent: Extent, limit: int, least: int = 0) -> int | N
 
 def _inner_volume(c: Construction, axes: Sequence[Label], survey: Survey) -> int:
     """About how many elements the largest tensor has for each position of the axes."""
-    taken = Counter(label.extent for label in (*axes, *c.bound) if not label.counter)
+    taken = Counter(label.extent for label in (*axes, *c.bound) if not label.loop)
     limit = c.config["chunk"]
 
     def length(extent: Extent) -> int:
@@ -187,20 +187,18 @@ def _inner_volume(c: Construction, axes: Sequence[Label], survey: Survey) -> int
 
 
 def _sides(
-    c: Construction, product: Product, axes: Sequence[Label]
+    c: Construction, survey: Survey, product: Product, axes: Sequence[Label]
 ) -> tuple[tuple[Label, ...], tuple[Label, ...]]:
     """The axes that a product of matrices has as its rows, and as its columns."""
     op, sides = product.op, []
+    loops = {label: label.loop for label in axes} | survey.loop_labels(op)
     for labels, (own, other) in zip(product[1:], (op.operands, op.operands[::-1]), strict=True):
-        moving = [x for x in axes if _moves(c, x, own) and not _moves(c, x, other)][-1:]
+        varying = {x: c.structure.varying(loop) for x, loop in loops.items() if loop}
+        moving = [x for x in axes if own in varying.get(x, ()) and other not in varying[x]][-1:]
         if not (labels or moving) or not c.config["even"] or not dot_type(op, c.capabilities):
             return (), ()
         sides.append(tuple(x for x in axes if x in labels) if labels else tuple(moving))
     return sides[0], sides[1]
-
-
-def _moves(c: Construction, label: Label, value: Value) -> bool:
-    return label.loop is not None and value in c.structure.varying(label.loop)
 
 
 def _product_cuts(
@@ -215,7 +213,8 @@ def _product_cuts(
     sizes = [max(config[name], DOT_SIDE) for name in ("rows", "columns")]
     if survey.sliced and len(columns) == 1:
         # Each tile of the columns would compute the slices' other products again.
-        sizes[1] = _fit(c, columns[0].extent, 2 * _FEATURES) or sizes[1] if rows else _STATE
+        fitting = _fit(c, columns[0].extent, 2 * _FEATURES) or sizes[1]
+        sizes[1] = _STATE if survey.ordered else fitting
         sizes[0] = max(sizes[0] // max(sizes[1] * config["width"] // (2 * _FEATURES), 1), DOT_SIDE)
     sides, room = [rows, columns], config["whole"] // volume(context_lanes(c))
     for at, side in enumerate(sides):

@@ -65,7 +65,11 @@ class Share(NamedTuple):
 
 
 class Retry(Exception):
-    """Construction must start again, with this step's results in memory; or else persistent."""
+    """Construction must start again, and do without the faster way for `spilled`.
+
+    A step's results then go to memory, and a parallel loop's iterations are not shared. None asks
+    for a grid so small that each instance can have memory of its own.
+    """
 
     def __init__(self, spilled: Op | None) -> None:
         self.spilled = spilled
@@ -132,6 +136,9 @@ class Construction:
         self.flats: dict[tuple[Fragment, ...], tuple[Fragment, Sequence[Fragment]]] = {}
         self.forced: dict[Value, dict[Position, Fragment]] = {}
         self.wholes: dict[Fragment, Lane] = {}  # The indices that run over all of an axis.
+        self.inhabited: set[Fragment] = set()  # The guards that hold at a tile's first position.
+        self.unmerged: dict[tuple[Op, Position], Position] = {}  # In a reshape's source.
+        self.spare: tuple[tuple[Op, ...], Share] | None = None  # For a loop around these steps.
         self.views: dict[Value, Any] = {}
         self.stored: dict[Value, Any] = {}  # The memory that awaits a step's result.
         self.tiled: dict[Op, int] = {}  # The last op that shares a step's innermost tile.
@@ -309,6 +316,7 @@ class Construction:
         if count.facts.low < size and not (self.config["even"] and self.sizes.divides(size, count)):
             ends = (b.add(part.start, index), part.stop) if part else (index, count)
             guards = [b.name(b.compare("slt", *ends), f"{_index_name(extent)}_mask")]
+        self.inhabited.update(guards if part or count.facts.low else ())
         known.append(Coordinate(index, tuple(guards)))
         return known[-1]
 
@@ -327,6 +335,7 @@ class Construction:
             b.presence(b.scope),
             *([] if inside else [b.name(b.compare("slt", index, total), name)]),
         )
+        self.inhabited.update(guards)
         radices = list(map(self.extent, extents))
         digits = b.digits(index, radices)
         self.flats[*digits,] = index, radices

@@ -40,19 +40,24 @@ def _broadcast(c: Construction, op: Op, position: Position) -> list[Fragment]:
 
 
 def _reshape(c: Construction, op: Op, position: Position) -> list[Fragment]:
-    b, kept, before = c.b, kept_axes(op), shape_of(op["source"])
-    flat, moved = b.constant(0), []
-    for axis, extent in enumerate(shape_of(op.result)):
+    inner = c.unmerged.get((op, position))
+    return [c.at(op["source"], inner or _recut(c, position, op.result, op["source"]))]
+
+
+def _recut(c: Construction, position: Position, one: Value, other: Value) -> Position:
+    """The position in the other tensor that has the same place in row-major order."""
+    b, kept, before = c.b, kept_axes(shape_of(other), shape_of(one)), shape_of(other)
+    flat = b.constant(0)
+    for axis, extent in enumerate(shape_of(one)):
         if axis not in kept.values() and extent != 1:
             flat = b.add(b.mul(flat, c.extent(extent)), position[axis].index)
-            moved.append(position[axis])
     rest = [axis for axis, extent in enumerate(before) if axis not in kept and extent != 1]
     digits = b.digits(flat, [c.extent(before[axis]) for axis in rest])
     inner = {axis: position[at] for axis, at in kept.items()}
-    guards = guards_of(moved if len(rest) == 1 and not kept else position)
+    guards = guards_of(position)
     inner |= {axis: Coordinate(digit, guards) for axis, digit in zip(rest, digits, strict=False)}
     first = Coordinate(b.constant(0))
-    return [c.at(op["source"], tuple(inner.get(axis, first) for axis in range(len(before))))]
+    return tuple(inner.get(axis, first) for axis in range(len(before)))
 
 
 def _map(c: Construction, op: Op, position: Position) -> list[Fragment]:
@@ -122,7 +127,10 @@ def _kept(c: Construction, op: Op) -> None:
 
 
 def _write(c: Construction, op: Op) -> None:
-    position, view = position_of(c, op["value"]), c.views[op["target"]]
+    position, view = position_of(c, *c.structure.tensors_of(op)), c.views[op["target"]]
+    if reshape := c.structure.reshaped.get(op):
+        own, position = position, _recut(c, position, reshape["source"], op["value"])
+        c.unmerged[reshape, position] = own
     value = c.at(op["value"], position)
     inner, conditions = _coordinates(c, op, position)
     guards, indices = [*guards_of(position), *conditions], [at.index for at in inner]

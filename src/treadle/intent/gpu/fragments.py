@@ -311,6 +311,7 @@ class Builder:
                 return self.constant(facts.low, result)
             if min(x.facts.low for x in xs) >= 0:
                 function = _TWINS.get(function, function)
+                attrs |= {"natural": True} if function in ("divsi", "remsi") else {}
             if simpler := self._simplified(function, xs, result):
                 return simpler
         if source is I64 and all(x.facts.fits(32) for x in xs) and (not facts or facts.fits(32)):

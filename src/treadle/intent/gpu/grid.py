@@ -6,36 +6,36 @@ one instance.
 
 from __future__ import annotations
 
-from functools import partial
+from functools import partial, reduce
 from itertools import accumulate, combinations, pairwise
 
-from treadle.intent.analysis.effects import source_of
 from treadle.intent.gpu import ops as gpu
 from treadle.intent.gpu.across import Fragments, when
 from treadle.intent.gpu.blocking import Cut
-from treadle.intent.gpu.construction import Construction, Position, lanes_at, name_of
+from treadle.intent.gpu.construction import Construction, Position, Share, lanes_at, name_of
 from treadle.intent.gpu.fragments import Fragment, counted
 from treadle.intent.gpu.ownership import (
     Ops,
     entered,
     from_first_step,
+    is_prologue,
     run,
     run_tile,
     whole_cut,
     workset,
 )
-from treadle.intent.gpu.sharing import RESIDENT, shared_scan, shared_sums
-from treadle.intent.gpu.structure import WRITES, shape_of
+from treadle.intent.gpu.sharing import RESIDENT, shared
 from treadle.intent.gpu.survey import Survey, survey_of
 from treadle.intent.kir import ops as kir
-from treadle.ir.core import Op
 from treadle.loom.integers import Facts
+
+_WORKSPACE = 1 << 28  # Fewer instances run if their own memory would have more elements in all.
 
 
 def launch(c: Construction, ops: Ops) -> Fragment:
     """Runs a kernel's ops, and gives the number of instances."""
     b = c.b
-    while (ops := from_first_step(c, ops)) and _is_prologue(c, ops[0]):
+    while (ops := from_first_step(c, ops)) and is_prologue(c, ops[0]):
         run(c, ops[:1])
         ops = ops[1:]
     if not ops:
@@ -52,15 +52,11 @@ def launch(c: Construction, ops: Ops) -> Fragment:
     stop, step = b.masked(total, c.place.guards, ends[0]), b.source(gpu.INSTANCES, Facts(1, most))
     with counted(b, number, stop, step, "tile", independent=True) as loop:
         _dispatch(c, groups, ends, loop.counter)
-    return b.apply("minsi", total, most) if total.early else b.constant(most)
-
-
-def _is_prologue(c: Construction, op: Op) -> bool:
-    """Whether every instance can take a step for itself."""
-    if any(map(shape_of, op.results)) or any(inner.kind in WRITES for inner in op.walk()):
-        return False
-    views = (source_of(access.op) for access in survey_of(c.structure, [op]).accesses)
-    return not any(c.structure.among(view, c.structure.written) for view in views)
+    own = reduce(b.add, (length for _, length, private, _ in c.buffers if private), b.constant(1))
+    count = b.apply(
+        "maxsi", b.apply("minsi", b.apply("divsi", _WORKSPACE, b.apply("maxsi", own, 1)), most), 1
+    )
+    return b.apply("minsi", total, count) if total.early else count
 
 
 def _independent(c: Construction, ops: Ops, whole: Survey) -> list[Ops]:
@@ -93,7 +89,7 @@ class _Group:
         for cut in work.cuts:
             taken = lanes_at([at for each in self.wholes.values() for at in each])
             # The outermost axis keeps its tiles, so that its length makes no class of its own.
-            if cut is not work.cuts[0] and (found := whole_cut(c, cut, taken)):
+            if cut is not work.cuts[0] and (found := whole_cut(c, work, cut, taken)):
                 self.wholes[cut] = found
                 continue
             extents = [label.extent for label in cut.labels]
@@ -103,19 +99,19 @@ class _Group:
             self.tiled.append((cut, total, c.block(name_of(extents), cut.size)))
         self.counts = [b.tiles(total, size) for _, total, size in self.tiled]
         self.count = b.product(self.counts)
-        self.shared = shared_sums(c, work, self.count) or shared_scan(c, work, self.count)
+        self.shared = shared(c, work, self.count)
         if self.shared:
             self.count = b.mul(self.count, self.shared.parts)
 
     def run(self, number: Fragment) -> None:
-        c, work, shared = self.c, self.work, self.shared
+        c, work, sharing = self.c, self.work, self.shared
         c.group = c.b.scope
-        c.private = bool(self.tiled or shared)
-        tile, *part = c.b.digits(number, [self.count, shared.parts]) if shared else [number]
+        c.private = bool(self.tiled or sharing)
+        tile, *part = c.b.digits(number, [self.count, sharing.parts]) if sharing else [number]
         with entered(c, work, self._positions(tile)):
             rest = partial(run_tile, c, work.ops, work.ops)
-            if shared:
-                shared.run(tile, part[0], rest)
+            if sharing:
+                sharing.run(tile, Share(part[0], sharing.parts), rest)
             else:
                 rest()
         for op in self.ops[1:] if work.nest else ():
@@ -134,9 +130,9 @@ class _Group:
             if cut.backwards:
                 tile = b.sub(b.sub(count, 1), tile)
             start = b.mul(b.refine(tile, Facts(0, max(count.facts.high - 1, 1))), size)
-            stem = cut.labels[-1].counter or extents[-1]
-            b.name(count, f"{name_of([stem]).lower()}_tiles".lstrip("_"))
-            b.name(start, name_of([stem]).lower() + "0" * (cut.size > 1) if name_of([stem]) else "")
+            stem = name_of([cut.labels[-1].counter or extents[-1]]).lower() or "i"
+            b.name(count, f"{stem}_tiles")
+            b.name(start, stem + "0" * (cut.size > 1))
             positions[cut] = c.tile(extents, total, start, size)
         return [positions[cut] for cut in self.work.cuts]
 

@@ -49,7 +49,7 @@ class Plan:
         for op in self._host.ops[:-1]:
             xs = [values[operand] for operand in op.operands]
             if op.kind is not gpu.REQUIRE:
-                values[op.result] = _result(op, xs)
+                values[op.result] = result_of(op, xs)
             elif not xs[0]:
                 raise self.failure(op["site"] + 1, xs[1:])
         serves, instances, *lengths = (values[x] for x in self._host.ops[-1].operands)
@@ -60,7 +60,8 @@ def _number(given: Any, type: Scalar) -> Any:
     return float(given) if type.family == "float" else wrap(int(given), type.bits)
 
 
-def _result(op: Op, xs: Sequence[Any]) -> Any:
+def result_of(op: Op, xs: Sequence[Any]) -> Any:
+    """Of a scalar op, on numbers."""
     if not xs:
         return op["value"]
     if op.kind.lanewise is None:

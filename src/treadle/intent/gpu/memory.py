@@ -19,7 +19,7 @@ from treadle.intent.gpu.construction import (
     guards_of,
     lanes_at,
 )
-from treadle.intent.gpu.fragments import Builder, Fragment, Lanes, lanes_of, type_of, volume
+from treadle.intent.gpu.fragments import Fragment, Lanes, lanes_of, type_of, volume
 from treadle.intent.gpu.structure import labels_of, shape_of
 from treadle.ir.core import Op, Value
 from treadle.ir.table import OpKind
@@ -78,7 +78,7 @@ def access(
         data[name] = b.placed(x, lanes) if name == "fill" else b.held(b.spread(x, lanes))
     needs |= {x.scope for x in (*indices, mask, *given.values())}
     if kind is not gpu.ATOMIC and "fill" not in given and lanes and view.extents:
-        data |= _box(b, view, indices, guards, lanes)
+        data |= _box(c, view, indices, guards, lanes)
     operands = [data.pop("value"), view.value] if "value" in data else [view.value]
     if kind is gpu.LOAD:
         needs |= {c.place.scope.surviving(), c.group.surviving()}
@@ -92,33 +92,39 @@ def access(
 
 
 def _box(
-    b: Builder, view: View, indices: Sequence[Fragment], guards: Sequence[Fragment], lanes: Lanes
+    c: Construction,
+    view: View,
+    indices: Sequence[Fragment],
+    guards: Sequence[Fragment],
+    lanes: Lanes,
 ) -> dict[str, Any]:
     """The fields that make an access a box, if the view's own ends are all that masks it."""
-    origin, axes, aligned, ends = [], [], True, set()
+    b, aligned, left = c.b, True, set(guards)
+    fields: dict[str, list[Any]] = {"origin": [], "axes": [], "doubtful": []}
+    if [index.lanes for index in indices if index.lanes] != [(lane,) for lane in lanes]:
+        return {}
     for axis, (index, extent) in enumerate(zip(indices, view.extents, strict=True)):
         terms = b.linear(index)
-        if index.lanes:
-            lane = index.lanes[0]
-            if terms.pop(b.iota(lane), 0) != 1 or lanes[len(axes) : len(axes) + 1] != index.lanes:
-                return {}
-            axes.append(axis)
+        if index.lanes and terms.pop(b.iota(index.lanes[0]), 0) != 1:
+            return {}
         start = b.total(terms)
         if start.lanes or start.facts.low < 0:
             return {}
         aligned &= start.facts.multiple % volume(index.lanes) == 0
-        origin.append(b.held(start, I32 if start.facts.fits(32) else I64))
-        ends |= {b.compare("slt", index, extent), b.compare("sgt", extent, 0)}
-    if len(axes) < len(lanes) or not ends.issuperset(guards):
-        return {}
-    return {"origin": tuple(origin), "axes": tuple(axes), "aligned": aligned}
+        ends = {b.compare("slt", index, extent), b.compare("sgt", extent, 0)} if guards else set()
+        fields["origin"].append(b.held(start, I32 if start.facts.fits(32) else I64))
+        fields["axes"] += [axis] * len(index.lanes)
+        fields["doubtful"] += [axis] * bool(ends.intersection(guards) - c.inhabited)
+        left -= ends
+    return {} if left else {"aligned": aligned, **{name: tuple(x) for name, x in fields.items()}}
 
 
 class Stored:
     """A tensor in the workspace. Of each `fixed` axis it has only the tile that is being run.
 
     There is a copy for each of `lanes`, and for each instance if it is `private`; each has two
-    `halves` if one is read while the other is written. `half` says which is meant.
+    `halves` if one is read while the other is written. `half` says which is meant. If it is
+    `packed`, the lanes' copies of an element lie side by side.
     """
 
     def __init__(
@@ -131,6 +137,7 @@ class Stored:
         private: bool,
         halves: int = 1,
         zeroed: bool = False,
+        packed: bool = False,
     ) -> None:
         if private and None not in c.retries:
             raise Retry(None)
@@ -138,7 +145,8 @@ class Stored:
         self.shape, self.fixed, self.guards = shape, fixed, []
         self.half = b.constant(0)
         self.strides: dict[int, Fragment] = {}
-        length, self.base = b.constant(1), b.constant(0)
+        own = tuple(dict.fromkeys([*lanes, *lanes_at([*fixed.values()])]))
+        length, self.base = b.constant(volume(own) if packed else 1), b.constant(0)
         for axis in reversed(range(len(shape))):
             if axis not in fixed:
                 room = _capacity(c, shape[axis])
@@ -147,9 +155,10 @@ class Stored:
                     c.report([b.negate(fits)], "RUN/004", "a tensor is longer than its source")
                     self.guards.append(fits)
                 self.strides[axis], length = length, b.mul(length, room)
-        for lane in dict.fromkeys([*lanes_at([*fixed.values()]), *lanes]):
-            self.base = b.add(self.base, b.mul(b.iota(lane), length))
-            length = b.mul(length, lane.size)
+        for at, lane in enumerate(own):
+            stride = b.mul(b.constant(1) if packed else length, volume(own[at + 1 :]))
+            self.base = b.add(self.base, b.mul(b.iota(lane), stride))
+        length = length if packed else b.mul(length, volume(own))
         self.size, length = length, b.mul(length, halves)
         if private:
             self.base = b.add(self.base, b.mul(b.instance(), length))

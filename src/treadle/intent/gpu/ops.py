@@ -5,7 +5,8 @@ signless and `i1` to `i64`, never `index`. Beside the ops here, a program has th
 
 - `scalar.constant`, which is always a scalar.
 - The lanewise `scalar` ops and `scf.select`. Each operand is a scalar, or a fragment of the
-  result's rank whose extents are the result's or 1. No divisor is zero.
+  result's rank whose extents are the result's or 1. No divisor is zero. A `divsi` or `remsi`
+  is `natural` if no operand is negative.
 - `scf.if`, `scf.for` and `scf.while`, with scalar conditions. A loop's bounds have one type, its
   step is positive, and its counter cannot wrap. What a region yields has exactly the type of what
   takes it. `independent` marks a loop whose trips share no element of a parameter.
@@ -17,7 +18,8 @@ whole shape. Nothing is touched where the mask is false, and all else is within 
 An access with an `origin` is also a *box*, and a provider may use that form alone: fragment axis i
 runs along view axis `axes[i]` (ascending) from the scalars `origin`, which are never negative.
 Whatever lies beyond the view reads as zero and is not written. If it is `aligned`, the origin on
-each of those axes is a multiple of the fragment's extent.
+each of those axes is a multiple of the fragment's extent. Only on the `doubtful` axes of the view
+may the origin itself lie beyond it.
 """
 
 from __future__ import annotations

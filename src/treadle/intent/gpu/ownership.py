@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+from treadle.intent.analysis.effects import source_of
 from treadle.intent.gpu.across import tiles
 from treadle.intent.gpu.blocking import Cut, cuts_of
 from treadle.intent.gpu.construction import Construction, Position, lanes_at
 from treadle.intent.gpu.control import region_scan
 from treadle.intent.gpu.fragments import Lanes, volume
 from treadle.intent.gpu.memory import context_lanes, stored
-from treadle.intent.gpu.structure import Label, labels_of, scanned_labels, shape_of
+from treadle.intent.gpu.structure import WRITES, Label, labels_of, scanned_labels, shape_of
 from treadle.intent.gpu.survey import Survey, survey_of
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Op
@@ -27,6 +28,11 @@ class Workset(NamedTuple):
     nest: Ops
     cuts: Sequence[Cut]
     survey: Survey
+
+    @property
+    def covers(self) -> tuple[Op, ...]:
+        """The outermost steps."""
+        return tuple(self.nest[:1] or self.survey.steps)
 
 
 def run(c: Construction, ops: Ops) -> None:
@@ -55,13 +61,21 @@ def from_first_step(c: Construction, ops: Ops) -> Ops:
     return []
 
 
+def is_prologue(c: Construction, op: Op) -> bool:
+    """Whether every instance can take a step for itself."""
+    if any(map(shape_of, op.results)) or any(inner.kind in WRITES for inner in op.walk()):
+        return False
+    views = (source_of(access.op) for access in survey_of(c.structure, [op]).accesses)
+    return not any(c.structure.among(view, c.structure.written) for view in views)
+
+
 def _run_together(c: Construction, ops: Ops, steps: Ops) -> bool:
     """Runs the ops tile by tile, if they have an axis left that allows it."""
     if len(steps) == 1 and steps[0].kind is kir.PARALLEL:
         _sweep(c, workset(c, ops[:1], False, survey_of(c.structure, ops[:1])))
         run(c, ops[1:])
         return True
-    if not any(shape_of(value) for step in steps for op in step.walk() for value in op.uses()):
+    if not any(step.regions or any(map(shape_of, c.structure.tensors_of(step))) for step in steps):
         return False
     survey = survey_of(c.structure, ops)
     free = [label for label in survey.separable if label not in c.bound]
@@ -86,7 +100,7 @@ def _run_in_order(c: Construction, ops: Ops, survey: Survey, label: Label) -> bo
     if others or len(directions := {scan["reverse"] for scan in scans}) > 1:
         return False
     taken, backwards = context_lanes(c), directions.pop()
-    if not backwards and c.whole(label.extent, taken):
+    if not backwards and label not in survey.counters.values() and c.whole(label.extent, taken):
         _sweep(c, Workset(ops, (), [Cut((label,), c.config["whole"])], survey))
         return True
     _reserve(c, ops, True)
@@ -126,22 +140,25 @@ def run_tile(c: Construction, group: Ops, ops: Ops) -> None:
 def _sweep(c: Construction, work: Workset) -> None:
     wholes, taken = {}, context_lanes(c)
     for cut in work.cuts:
-        if position := whole_cut(c, cut, taken):
+        if position := whole_cut(c, work, cut, taken):
             wholes[cut], taken = position, (*taken, *lanes_at(position))
     _reserve(c, work.ops, len(wholes) < len(work.cuts))
     with ExitStack() as loops:
         positions = []
         for cut in work.cuts:
-            extents = [label.extent for label in cut.labels]
-            loop = tiles(c, extents, cut.size, independent=True)
+            share = None
+            if cut not in wholes and c.spare and c.spare[0] == work.covers:
+                share, c.spare = c.spare[1], None
+            loop = tiles(c, [x.extent for x in cut.labels], cut.size, share, independent=True)
             positions.append(wholes.get(cut) or loops.enter_context(loop)[1])
         with entered(c, work, positions):
             run_tile(c, work.ops, work.ops)
 
 
-def whole_cut(c: Construction, cut: Cut, taken: Lanes) -> Position | None:
+def whole_cut(c: Construction, work: Workset, cut: Cut, taken: Lanes) -> Position | None:
+    """All of a cut at once. A loop's axis is never that, since it may have no iteration to run."""
     [label, *others] = cut.labels
-    if others or label.loop or (cut.size == 1 and label.extent != 1):
+    if others or label.loop or label in work.survey.counters.values():
         return None
     found = c.whole(label.extent, taken, cut.size)
     return found and (found,)
@@ -152,19 +169,20 @@ def entered(c: Construction, work: Workset, positions: Sequence[Position]) -> It
     """Binds a workset's labels and counters to one tile."""
     labels = [label for cut in work.cuts for label in cut.labels]
     bound = dict(zip(labels, (at for position in positions for at in position), strict=True))
+    counters = {label.loop: at for label, at in bound.items()}
     with c.within(bound={label: at for label, at in bound.items() if not label.loop}):
-        for label in sorted((x for x in bound if x.loop), key=lambda x: work.nest.index(x.loop)):
-            loop, at = label.loop, bound[label]
-            assert loop is not None
-            block = loop.regions[0].entry
+        for loop in work.nest:
+            block, at = (
+                loop.regions[0].entry,
+                counters.get(loop) or c.bound[c.structure.loops[loop]],
+            )
             c.bind(block.args[0], at.index)
             c.place = c.place._replace(counters=(*c.place.counters, (loop, at)))
             if len(lanes_at([at])) > len(at.index.lanes):  # The count itself differs by lane.
                 c.guard(*at.guards)
-            if loop is not work.nest[-1]:
-                for op in block.ops[:-1]:
-                    if op not in c.structure.steps:
-                        c.visit(op)
+            for op in block.ops[:-1] if loop is not work.nest[-1] else ():
+                if op not in c.structure.steps:
+                    c.visit(op)
         yield
 
 
@@ -176,7 +194,7 @@ def workset(c: Construction, ops: Ops, grid: bool, outermost: Survey) -> Workset
             break
         nest.append(steps[0])
         ops = steps[0].regions[0].entry.ops[:-1]
-    axes = [Label(loop["count"], 0, loop) for loop in nest]
+    axes = [Label(x["count"], 0, x) for x in nest if structure.loops.get(x) not in c.bound]
     survey = survey_of(structure, ops)
     for label in survey.separable:
         wanted = label not in (*survey.ordered, *survey.repeating, *c.bound)

@@ -2,13 +2,15 @@
 
 Each leaves its part of every sum in the workspace and takes a ticket. The one with the last ticket
 combines the parts, always in the same order, and does the rest of the tile's work. Nobody waits.
-Instances can share the slices of a region scan too, and then need not meet at all.
+Instances can also share the slices of a region scan, or the tiles of an axis whose length the
+host does not know, and then need not meet at all.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
+from itertools import dropwhile
 from math import prod
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ from treadle.intent.gpu.aggregates import combined
 from treadle.intent.gpu.construction import (
     Construction,
     Position,
+    Retry,
     Share,
     element,
     guards_of,
@@ -26,33 +29,93 @@ from treadle.intent.gpu.construction import (
 from treadle.intent.gpu.fragments import Fragment, lanes_of
 from treadle.intent.gpu.histograms import count_into, word_of
 from treadle.intent.gpu.memory import Stored, access
-from treadle.intent.gpu.ownership import Workset, leads
+from treadle.intent.gpu.ownership import Workset, is_prologue, leads
 from treadle.intent.gpu.structure import Structure, is_view, shape_of
-from treadle.intent.gpu.survey import Access, summed_extents
+from treadle.intent.gpu.survey import Access, summed_extents, survey_of
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Op
-from treadle.loom.types import I32
+from treadle.loom.types import I32, I64
 
 RESIDENT = 4  # The instances that keep one processor busy.
 _LEAST = 1 << 15  # The elements of a sum that are worth an instance.
 _DEEP = 512  # The same for the depth of a product of matrices.
+_TURNS = 32  # The most instances for one iteration of a parallel loop.
 _RUN = 64  # And for the positions of a region scan.
 
 
 class Shared(NamedTuple):
-    """Each of the `tiles` has `parts` instances."""
+    """Each tile has `parts` instances. `run` takes a tile, a share, and the way to run the ops."""
 
+    parts: Fragment
+    run: Callable[[Fragment, Share, Callable[[], None]], None]
+
+
+def shared(c: Construction, work: Workset, tiles: Fragment) -> Shared | None:
+    ways = (way(c, work, tiles) for way in (_sums, _scan, _ragged) if tiles.early)
+    return next(filter(None, ways), None)
+
+
+def _parts(c: Construction, wanted: int, tiles: Fragment, *limits: Fragment) -> Fragment:
+    """How many parts each tile needs for the grid to have `wanted` instances."""
+    b = c.b
+    parts = reduce(
+        partial(b.apply, "minsi"), limits, b.apply("divsi", wanted, b.apply("maxsi", tiles, 1))
+    )
+    return b.name(b.apply("maxsi", parts, 1), "parts")
+
+
+def _ragged(c: Construction, work: Workset, tiles: Fragment) -> Shared | None:
+    """The instances take turns at a loop over an axis whose length depends on the iteration."""
+    steps = list(dropwhile(partial(is_prologue, c), work.survey.steps))
+    if not steps or not work.nest or work.nest[-1] in c.retries:
+        return None
+    rest = survey_of(c.structure, steps)
+    loose = set(rest.separable) - {*rest.ordered, *rest.repeating}
+    if not loose.difference(label for cut in work.cuts for label in cut.labels):
+        return None
+    parts = _parts(c, c.capabilities.processors * RESIDENT, tiles, c.b.constant(_TURNS))
+    if not c.sizes.ask(c.b.compare("sgt", parts, 1)):
+        return None
+
+    def run(_: Fragment, share: Share, ops: Callable[[], None]) -> None:
+        c.spare = tuple(steps), share
+        ops()
+        if c.spare:  # No loop came of the axis after all.
+            raise Retry(work.nest[-1])
+
+    return Shared(parts, run)
+
+
+def _scan(c: Construction, work: Workset, tiles: Fragment) -> Shared | None:
+    """The instances take runs of the slices of a region scan that the workset begins with."""
+    b, survey = c.b, work.survey
+    if len(survey.ordered) != 1:
+        return None
+    [label] = survey.ordered
+    if label not in survey.separable or not leads(c, survey, label):
+        return None
+    if not c.structure.is_early(label.extent):
+        return None
+    parts = _parts(
+        c, c.capabilities.processors, tiles, b.apply("divsi", c.extent(label.extent), _RUN)
+    )
+
+    def run(_: Fragment, share: Share, ops: Callable[[], None]) -> None:
+        c.shares[survey.steps[0]] = share
+        ops()
+
+    return Shared(parts, run) if c.sizes.ask(b.compare("sgt", parts, 1)) else None
+
+
+class _Sums(NamedTuple):
     c: Construction
     sums: Sequence[Access]
     tiles: Fragment
     parts: Fragment
 
-    def run(self, tile: Fragment, part: Fragment, rest: Callable[[], None]) -> None:
+    def run(self, tile: Fragment, share: Share, rest: Callable[[], None]) -> None:
         """Does this instance's part; and if it is the last to, the `rest`, which has the sums."""
-        c, b, share, totals = self.c, self.c.b, Share(part, self.parts), []
-        if self.sums[0].op.kind is kir.REGION_SCAN:
-            c.shares[self.sums[0].op] = share
-            return rest()
+        c, b, totals = self.c, self.c.b, []
         c.place = c.place._replace(scope=b.scope)
         for op, labels in self.sums:
             if op.kind is kir.HISTOGRAM:
@@ -73,7 +136,7 @@ class Shared(NamedTuple):
                     c.force(result, position, x)
             rest()
 
-        return when(c, b.compare("eq", b.convert(ticket, part.type), b.sub(self.parts, 1)), finish)
+        when(c, b.compare("eq", b.convert(ticket, I64), b.sub(self.parts, 1)), finish)
 
     def _leave(
         self, op: Op, position: Position, tile: Fragment, share: Share
@@ -84,7 +147,9 @@ class Shared(NamedTuple):
         own = c.follow(op, position)
         del c.shares[op]
         lanes = tuple(dict.fromkeys([*lanes_of(own), *lanes_at(position)]))
-        memories = [Stored(c, [self.tiles, self.parts], x.type, lanes, {}, False) for x in own]
+        memories = [
+            Stored(c, [self.tiles, self.parts], x.type, lanes, {}, False, packed=True) for x in own
+        ]
         for memory, x in zip(memories, own, strict=True):
             access(c, gpu.STORE, memory, [tile, share.part], [], value=x)
         if op.kind is kir.REDUCE:
@@ -99,24 +164,7 @@ class Shared(NamedTuple):
         return partial(combined, c, monoid, identities, [self.parts], lanes, parts)
 
 
-def shared_scan(c: Construction, work: Workset, tiles: Fragment) -> Shared | None:
-    """A region scan that the workset begins with, if its slices are worth sharing."""
-    b, survey = c.b, work.survey
-    if len(survey.ordered) != 1 or not tiles.early:
-        return None
-    [label], scan = survey.ordered, survey.steps[0]
-    if label not in survey.separable or not leads(c, survey, label):
-        return None
-    if not c.structure.is_early(label.extent):
-        return None
-    parts = b.apply("divsi", c.capabilities.processors, b.apply("maxsi", tiles, 1))
-    parts = b.apply("minsi", parts, b.apply("divsi", c.extent(label.extent), _RUN))
-    if not c.sizes.ask(b.compare("sgt", parts, 1)):
-        return None
-    return Shared(c, [Access(scan, ())], tiles, b.name(b.apply("maxsi", parts, 1), "parts"))
-
-
-def shared_sums(c: Construction, work: Workset, tiles: Fragment) -> Shared | None:
+def _sums(c: Construction, work: Workset, tiles: Fragment) -> Shared | None:
     """The sums of a workset, if they are worth sharing and all of them can be."""
     b, survey, labels = c.b, work.survey, {x for cut in work.cuts for x in cut.labels}
     histograms = [Access(op, ()) for op in survey.steps if op.kind is kir.HISTOGRAM]
@@ -129,18 +177,17 @@ def shared_sums(c: Construction, work: Workset, tiles: Fragment) -> Shared | Non
         return None
     products = any(cut.paired for cut in work.cuts)
     grain = _DEEP if products else max(_LEAST // prod(cut.size for cut in work.cuts), 1)
+    extents = [summed_extents(op) for op, _ in sums]
+    if not all(c.structure.is_early(extent) for each in extents for extent in each):
+        return None
+    lengths = [b.apply("maxsi", b.product(map(c.extent, each)), 0) for each in extents]
     wanted = c.capabilities.processors * (1 if products else RESIDENT)
-    parts = b.apply("divsi", wanted, b.apply("maxsi", tiles, 1))
-    for op, _ in sums:
-        if not all(map(c.structure.is_early, summed_extents(op))):
-            return None
-        length = b.apply("maxsi", b.product(map(c.extent, summed_extents(op))), 0)
-        parts = b.apply("minsi", parts, b.apply("divsi", length, grain))
+    parts = _parts(c, wanted, tiles, *(b.apply("divsi", length, grain) for length in lengths))
     worth = b.compare("sgt", parts, 1)
     # With no call at hand, only a lone instance is sure to be too few.
-    if not parts.early or not (c.sizes.ask(worth) or (worth.hint is None and not work.cuts)):
-        return None
-    return Shared(c, sums, tiles, b.name(b.apply("maxsi", parts, 1), "parts"))
+    if c.sizes.ask(worth) or (worth.hint is None and not work.cuts):
+        return Shared(parts, _Sums(c, sums, tiles, parts).run)
+    return None
 
 
 def _stands_alone(structure: Structure, op: Op) -> bool:

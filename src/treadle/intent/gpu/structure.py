@@ -18,6 +18,7 @@ from treadle.intent.gpu.ops import Variant
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Block, Op, Value
 from treadle.ir.rewrite import captures
+from treadle.ir.table import OpKind
 from treadle.loom.types import Shaped
 
 Extent = int | Value
@@ -35,7 +36,7 @@ class Label(NamedTuple):
 
     @property
     def counter(self) -> Value | None:
-        return self.loop and self.loop.regions[0].entry.args[0]
+        return self.loop.regions[0].entry.args[0] if self.loop else None
 
 
 def shape_of(value: Value) -> tuple[Any, ...]:
@@ -70,12 +71,9 @@ def is_identity(term: Value | kir.Range, extent: Extent, shape: Sequence[Extent]
     return literal(term.start) == 0 and literal(term.step) == 1 and shape[term.axis] == extent
 
 
-def kept_axes(op: Op) -> dict[int, int]:
+def kept_axes(source: Sequence[Extent], result: Sequence[Extent]) -> dict[int, int]:
     """The result axis of each source axis that a reshape leaves as it is."""
-    before, after = (
-        [pair for pair in enumerate(shape_of(value)) if pair[1] != 1]
-        for value in (op["source"], op.result)
-    )
+    before, after = ([pair for pair in enumerate(x) if pair[1] != 1] for x in (source, result))
     kept = {}
     for end in (0, -1):
         while before and after and before[end][1] == after[end][1]:
@@ -94,10 +92,23 @@ def sides_of(op: Op, outer: Sequence[Any], inner: Sequence[Any]) -> tuple[tuple[
     return tuple(lhs), tuple(rhs)
 
 
+def _behind(value: Value, through: Sequence[OpKind]) -> list[Op]:
+    """The ops that make a tensor, as far back as ops of these kinds lead."""
+    found = [value.op] if value.op and shape_of(value) else []
+    for op in found:
+        inputs = {x.op: None for x in op.operands if x.op and shape_of(x) and op.kind in through}
+        found += [each for each in inputs if each not in found]
+    return found
+
+
 class Structure:
     """`order` numbers the ops as they are written, and `last` is the last step that wants a value.
 
     That step is in the value's own block. A `late` load is overwritten only by that step itself.
+
+    A parallel loop has a label in `loops` unless a tensor within it has that label, and `around`
+    has the parallel loops that each op is in. A store in `reshaped` runs over the source of that
+    reshape, so that the sums behind it stay apart from the axes that it merges.
     """
 
     def __init__(self, kernel: Op, variant: Variant) -> None:
@@ -117,7 +128,10 @@ class Structure:
         self.dense = {views[at] for at in variant.dense}
         self._overlaps = {frozenset((views[i], views[j])): same for i, j, same in variant.overlaps}
         self._products: dict[Value, int] = {}
-        self._block(kernel.regions[0].entry)
+        self.loops: dict[Op, Label] = {}
+        self.around: dict[Op, tuple[Op, ...]] = {}
+        self.reshaped: dict[Op, Op] = {}
+        self._block(kernel.regions[0].entry, ())
 
     def overlap(self, a: Value, b: Value) -> bool:
         return a is b or frozenset((a, b)) in self._overlaps
@@ -163,18 +177,23 @@ class Structure:
         results = [result for op in self.steps_of(ops) for result in op.results]
         return [result for result in results if self.last.get(result, -1) > self.order[ops[-1]]]
 
-    def _block(self, block: Block) -> None:
+    def _block(self, block: Block, around: tuple[Op, ...]) -> None:
         for op in block.ops:
+            self.around[op] = around
             used = captures(op)
             self.uses[op] = [*used, *(n for value in used for n in value.type.values())]
             depth = max((self._products.get(value, 0) for value in used), default=0)
             depth += op.kind is kir.CONTRACT
+            if op.kind is kir.STORE and (reshape := self._merging(op)):
+                self.reshaped[op] = reshape
             if self._is_step(op) or depth > _DEEPEST:
                 self.steps.add(op)
             else:
                 self._products.update(dict.fromkeys(op.results, depth))
             for region in op.regions if op in self.steps else ():
-                self._block(region.entry)
+                self._block(region.entry, (*around, op) if op.kind is kir.PARALLEL else around)
+            if op.kind is kir.PARALLEL:
+                self._label(op, around)
         own = set(block.ops)
         writes: list[tuple[Op, frozenset[Value]]] = []
         for op in reversed(block.ops):
@@ -192,6 +211,33 @@ class Structure:
             for value in self.uses[op]:
                 if value.op in own:
                     self.last[value] = max(self.last.get(value, -1), last)
+
+    def _label(self, loop: Op, around: Sequence[Op]) -> None:
+        extents = [
+            n if (n := literal(x["count"])) is not None else x["count"] for x in (*around, loop)
+        ]
+        label = Label(extents[-1], extents.count(extents[-1]) - 1)
+        inner = [op for op in loop.walk() if op in self.steps]
+        tensors = [value for op in inner for value in self.tensors_of(op)]
+        if not any(label in labels_of(value) for value in tensors):
+            self.loops[loop] = label
+
+    def tensors_of(self, step: Op) -> list[Value]:
+        """The values whose labels say how a step is cut."""
+        if step.kind in WRITES:
+            return [self.reshaped[step]["source"] if step in self.reshaped else step["value"]]
+        return [*step.results, *(arg for each in step.regions for arg in each.entry.args)]
+
+    def _merging(self, store: Op) -> Op | None:
+        """A reshape that makes one axis of a stored value from several, after a sum."""
+        for op in _behind(store["value"], (kir.MAP,)):
+            if op.kind is kir.RESHAPE:
+                before, after = shape_of(op["source"]), shape_of(op.result)
+                merges = len(after) == len(kept_axes(before, after)) + 1 < len(before)
+                inner = _behind(op["source"], (kir.MAP, kir.BROADCAST))
+                if merges and any(each.kind in (kir.REDUCE, kir.CONTRACT) for each in inner):
+                    return op
+        return None
 
     def _is_step(self, op: Op) -> bool:
         if op.kind is kir.CHECK:
