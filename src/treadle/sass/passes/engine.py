@@ -1,0 +1,192 @@
+"""Runs the configured passes over kernels, and patches in what the check has accepted.
+
+Each pass is checked against the code that it was given. Reporting is the same work on a copy, so
+a report names only what applying would do. Any failure leaves the whole kernel as it was.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
+
+from treadle.ir.lexer import counted
+from treadle.sass.check import Rejected, finish, snapshot
+from treadle.sass.containers import Cubin, Kernel, Module, Selection, map_kernels
+from treadle.sass.containers.parallel import Counter
+from treadle.sass.dialect import Function, settle
+from treadle.sass.lifting import lift
+from treadle.sass.lowering import Lowered
+from treadle.sass.passes.config import Config, Step
+from treadle.sass.passes.placing import rewrite_of
+from treadle.sass.passes.plugins import Pass, fault_in
+from treadle.sass.passes.sites import Site
+from treadle.sass.patch import Refused, Rewrite, patch_cubin, replace_cubins
+from treadle.support.elf import printable
+from treadle.support.errors import Error, SourceError
+
+
+class Finding(NamedTuple):
+    """One pass's sites in one kernel, each with its offset in the input if it has one."""
+
+    name: str
+    applies: bool
+    caveat: str
+    sites: list[tuple[int | None, str]]
+
+
+@dataclass
+class Outcome:
+    """What became of a kernel. `problem` says why it was left as it was, if something failed.
+
+    `is_fault` says that a pass broke, where otherwise the check or the patcher declined.
+    `modules` has the text of the "lifted" and the "rewritten" function, if that was asked for.
+    """
+
+    name: str
+    chip: str
+    findings: list[Finding] = field(default_factory=list)
+    problem: str = ""
+    is_fault: bool = False
+    rewrite: Rewrite | None = None
+    is_changed: bool = False
+    modules: dict[str, str] = field(default_factory=dict)
+
+    def lines(self) -> Iterator[str]:
+        """Each site that was only reported, and a count for each pass."""
+        kernel = f"{self.chip} {printable(self.name)}"
+        for name, applies, caveat, sites in self.findings:
+            for at, text in () if applies else sites:
+                yield f"{name}: {kernel}{'' if at is None else f' {at:#06x}'}: {text}"
+            verb = ("rewritten" if self.is_changed else "left") if applies else "reported"
+            note = f" ({caveat})" if caveat and sites else ""
+            yield f"{name}: {kernel}: {counted(len(sites), 'site')} {verb}{note}"
+
+    def complaint(self) -> str:
+        return f"{self.chip} {printable(self.name)} is left as it was: {self.problem}"
+
+    def leave(self, problem: str) -> None:
+        self.problem, self.rewrite, self.is_changed = problem, None, False
+        self.modules.pop("rewritten", None)
+
+
+class Applied(NamedTuple):
+    """`rivals` are untouched cubins that some GPU would load in place of a patched one."""
+
+    data: bytes
+    outcomes: list[Outcome]
+    rivals: list[Module]
+
+
+def apply_to_cubin(
+    cubin: Cubin, config: Config, wanted: Callable[[str], object] = bool
+) -> tuple[bytes, list[Outcome]]:
+    """`wanted` narrows the configuration's choice of kernels, by name."""
+    found = (rewrite_kernel(kernel, config) for kernel in cubin.kernels if wanted(kernel.name))
+    outcomes = list(filter(None, found))
+    return _patched(cubin, outcomes), outcomes
+
+
+def apply_to_file(
+    selection: Selection,
+    config: Config,
+    keeps_text: bool = False,
+    progress: Counter | None = None,
+    seen: Callable[[Outcome], None] = lambda outcome: None,
+) -> Applied:
+    """`seen` gets each outcome as soon as its cubin is patched."""
+    file, cubins, everything = selection.file, {}, []
+    results = map_kernels(lambda k: rewrite_kernel(k, config, keeps_text), selection, progress)
+    for number, group in groupby(results, key=lambda result: result[0].module):
+        outcomes = [outcome for _, outcome in group if outcome]
+        if any(outcome.rewrite for outcome in outcomes):
+            cubins[number] = _patched(file.cubin(file.modules[number]), outcomes)
+        for outcome in outcomes:
+            seen(outcome)
+        everything += outcomes
+    data, rivals = replace_cubins(file, cubins)
+    return Applied(data, everything, rivals)
+
+
+def rewrite_kernel(kernel: Kernel, config: Config, keeps_text: bool = False) -> Outcome | None:
+    """None if no pass is meant for this kernel."""
+    if not (steps := config.steps_for(kernel.name, kernel.chip)):
+        return None
+    outcome = Outcome(kernel.name, kernel.chip)
+    try:
+        function = lift(kernel)
+    except Error as error:
+        outcome.leave(_reason(error))
+        return outcome
+    _keep(outcome, "lifted", function, keeps_text)
+    lowered = None
+    for step in steps:
+        try:
+            lowered = _take(step, function, outcome) or lowered
+        except (Exception, SystemExit) as error:
+            outcome.is_fault = not isinstance(error, Rejected)
+            is_ours = isinstance(error, Error)
+            reason = _reason(error) if is_ours else f"raised {fault_in(step.work.path, error)}"
+            outcome.leave(f"{step.work.name}: {reason}")
+            if step.applies:
+                return outcome
+    if lowered and not outcome.problem:
+        outcome.rewrite = rewrite_of(kernel, lowered)
+        outcome.is_changed = outcome.rewrite[:2] != (kernel.code, kernel.registers or None)
+        _keep(outcome, "rewritten", function, keeps_text)
+    return outcome
+
+
+def _take(step: Step, function: Function, outcome: Outcome) -> Lowered | None:
+    """The new code, if the step applies and has changed any."""
+    work = step.work
+    is_trusted = work.path is None
+    if is_trusted and work.reports_only:
+        sites, lowered = _sites(work, function), None
+    else:
+        subject = function if step.applies else function.copy()
+        original = snapshot(subject)
+        original.require_known()
+        sites, lowered = _sites(work, subject), None
+        if sites or not is_trusted:  # A plugin may have edited without saying so.
+            settle(subject)
+            declared = [each for site in sites for each in site.declared]
+            lowered = finish(original, subject, declared, settled=True)
+    places = [(site.op.get("at") if site.op else None, site.text) for site in sites]
+    outcome.findings.append(Finding(work.name, step.applies, work.caveat, places))
+    return lowered if step.applies else None
+
+
+def _sites(work: Pass, function: Function) -> list[Site]:
+    return [Site(*site) for site in work.run(function) or ()]
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, Rejected | Refused):
+        return error.reason
+    return error.message if isinstance(error, SourceError) else str(error).removeprefix("error: ")
+
+
+def _keep(outcome: Outcome, stage: str, function: Function, keeps_text: bool) -> None:
+    if keeps_text:
+        from treadle.sass.text.printer import print_module
+
+        outcome.modules[stage] = print_module([function], just_lifted=stage == "lifted")
+
+
+def _patched(cubin: Cubin, outcomes: Iterable[Outcome]) -> bytes:
+    """A kernel that the patcher refuses is left out, and the rest are tried again."""
+    pending = {outcome.name: outcome for outcome in outcomes}
+    while True:
+        rewrites = {name: each.rewrite for name, each in pending.items() if each.rewrite}
+        try:
+            data = patch_cubin(cubin, rewrites)
+        except Refused as refusal:
+            name = refusal.args[1]
+            for each in [name] if name in rewrites else rewrites:
+                pending[each].leave(refusal.reason)
+            continue
+        for outcome in pending.values():
+            outcome.rewrite = None
+        return data
