@@ -38,7 +38,12 @@ def run_tool(
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog=prog, allow_abbrev=False, formatter_class=_Formatter)
     parser.add_argument("--version", action="version", version=f"treadle {__version__}")
-    parser.set_defaults(upstream=upstream, prog=prog, command_line=[*prog.split(), *argv])
+    parser.set_defaults(
+        upstream=upstream,
+        prog=prog,
+        subcommand=prog.split()[-1],
+        command_line=[*prog.split(), *argv],
+    )
     configure(parser, upstream)
     try:
         try:

@@ -7,7 +7,15 @@ from typing import Any
 
 from treadle.ir.table import OpKind
 from treadle.sass.dialect.registers import FILES, Location
-from treadle.sass.isa import CONTROL_MASK, Access, Control, Immediate, Instruction, Target, instruction_set
+from treadle.sass.isa import (
+    CONTROL_MASK,
+    Access,
+    Control,
+    Immediate,
+    Instruction,
+    Target,
+    instruction_set,
+)
 from treadle.sass.isa.instruction import CONTROL_SHIFT
 
 WORD = 16

@@ -2,7 +2,7 @@
 
 A block has an argument for each register that is live into it and that different definitions
 reach: the iterated dominance frontier, for all registers at once as bit sets. A root has one for
-each live register. `%R4_1a0` is written at offset 0x1a0, and `%R4_bb3` is an argument of block 3.
+each live register. `%R4_1a0` is written at offset 0x1a0, and `%R4_in3` is an argument of block 3.
 """
 
 from __future__ import annotations
@@ -25,8 +25,8 @@ def construct(function: Function) -> None:
     blocks, parents = graph.blocks, graph.dominators
     for at, mask in enumerate(_arguments(graph, found)):
         block = blocks[at]
-        block.label = label = f"bb{at}"
-        block.args = [Value(r, f"{r.name}_{label}") for r in registers_in(mask)] if mask else []
+        block.label = f"bb{at}"
+        block.args = [Value(r, f"{r.name}_in{at}") for r in registers_in(mask)] if mask else []
     children = [0] * (len(blocks) + 1)
     for parent in parents.values():
         children[parent] += 1

@@ -30,7 +30,7 @@ _EDGE = rf"\^({_ID})(?:\s*+\(\s*+({_USES})\s*+:\s*+{_TYPES}\s*+\))?"
 _ENTRY = re.compile(rf"({_ID})\s*+=\s*+({_VALUE})")
 ARGS = re.compile(rf"%({_ID})\s*+:\s*+({_TYPE})")
 NAMES = re.compile(r"[^\s,%^()]+")
-_SPACE = re.compile(rf"(?:\s++|#loc\w*\s*=[^\n]*)*+")
+_SPACE = re.compile(r"(?:\s++|#loc\w*\s*=[^\n]*)*+")
 
 
 class _Rule:

@@ -1,0 +1,162 @@
+"""What the subcommands read: a file of cubins, bare `.code` or lifted MLIR, by the shared flags."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, TypeVar
+
+from treadle.cli.progress import Progress
+from treadle.cli.tool import write_output
+from treadle.sass.containers import CodeFile, Label, Selection, chip_named, map_kernels, open_code
+from treadle.sass.containers.chips import chips_meant
+from treadle.sass.containers.files import MAGICS
+from treadle.sass.containers.listing import keep_supported
+from treadle.sass.lifting import lift, lift_code
+from treadle.support.errors import Error
+from treadle.support.files import decode_source, display_name, read_bytes, read_source, write_pieces
+
+if TYPE_CHECKING:
+    from treadle.ir.core import Op
+    from treadle.sass.containers import Kernel
+    from treadle.sass.dialect import Function
+
+_T = TypeVar("_T")
+_MLIR = re.compile(rb'(\xef\xbb\xbf)?\s*(//|#loc|module\b|builtin\.|"builtin\.|"sass\.)')
+
+
+def add_input(parser: argparse.ArgumentParser, output: str = "default stdout") -> None:
+    """`output` is the help for -o."""
+    parser.add_argument("input", metavar="FILE")
+    parser.add_argument(
+        "--fn", action="append", default=[], metavar="GLOB", help="only these kernels; repeatable"
+    )
+    parser.add_argument("--arch", metavar="SM", help="the chip that the code must be for")
+    parser.add_argument("--output", "-o", metavar="PATH", help=output)
+    parser.add_argument("--quiet", "-q", action="store_true", help="no line for each function")
+
+
+class Input:
+    """Either a `selection` of kernels, or `functions`: of a module, or the one of bare `code`."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.path = display_name(args.input)
+        self.selection: Selection | None = None
+        self.functions: list[Function] = []
+        self.code: bytes | None = None
+        self.raws: dict[Op, int] | None = None
+        data = None if _is_container(args.input) else read_bytes(args.input)
+        if data is None or data.startswith(MAGICS):
+            file = open_code(args.input) if data is None else CodeFile(data, self.path)
+            self.selection = file.select(args.arch, args.fn)
+            if skipped := keep_supported(self.selection):
+                print(f"note: skipping {', '.join(skipped)}: not supported", file=sys.stderr)
+            return
+        if not self.path.endswith(".code") and (self.path.endswith(".mlir") or _MLIR.match(data)):
+            from treadle.sass.text.reader import read_module
+
+            self.functions, self.raws = read_module(decode_source(data, self.path))
+        else:
+            self.code, self.functions = data, [self._bare(data, args.arch)]
+        self._choose(args.arch, args.fn)
+
+    def _bare(self, code: bytes, arch: str | None) -> Function:
+        stem = os.path.splitext(self.path)[0]
+        name, beside = os.path.basename(stem), f"{stem}.mlir"
+        if not self.path.endswith(".code") and (not arch or not code or code.isascii()):
+            raise Error(f"{self.path}: error: not a cubin, fatbin, library, .code or .mlir file")
+        if not code:
+            raise Error(f"{self.path}: error: the file is empty")
+        if not arch and os.path.isfile(beside):
+            text = read_source(beside).text
+            chips = set(re.findall(r'\barch\s*=\s*"(\w+)"', text))
+            names = re.findall(r'\bsym_name\s*=\s*"([^"\\]+)"', text)
+            arch = chips.pop() if len(chips) == 1 else None
+            name = names[0] if len(names) == 1 else name
+        if not arch:
+            raise Error(f"{self.path}: error: bare code needs --arch, or its chip in {beside}")
+        return lift_code(code, chip_named(arch), name)
+
+    def _choose(self, arch: str | None, globs: list[str]) -> None:
+        present = sorted({function.arch for function in self.functions})
+        chips = chips_meant(chip_named(arch), present) if arch else present
+        if not chips:
+            found = ", ".join(present)
+            raise Error(f"{self.path}: error: there is no code for {arch}, only for {found}")
+        functions = [function for function in self.functions if function.arch in chips]
+        for glob in globs:
+            if not any(fnmatchcase(function.name, glob) for function in functions):
+                raise Error(f"{self.path}: error: no function matches {glob!r}")
+        self.functions = [
+            each for each in functions if any(fnmatchcase(each.name, g) for g in globs or ["*"])
+        ]
+
+    @property
+    def chips(self) -> set[str]:
+        if self.selection:
+            return {module.chip for module in self.selection.modules}
+        return {function.arch for function in self.functions}
+
+    def require_code(self, command: str) -> None:
+        if self.raws is not None:
+            raise Error(f"{self.path}: error: {command} takes machine code, and this is MLIR")
+
+    def map(
+        self, work: Callable[[Function, bytes], _T], progress: Progress
+    ) -> Iterator[tuple[Label, _T]]:
+        """`work` on each function and the code that it was lifted from, if any, on every core."""
+        if not self.selection:
+            for each in self.functions:
+                yield Label(each.name, each.arch, 0), work(each, self.code or b"")
+            return
+
+        def lifted(kernel: Kernel) -> _T:
+            # The collector would search a kernel's objects again and again as they are made. Run
+            # once afterwards, it meets each of them once, and older ones not at all.
+            gc.disable()
+            try:
+                return work(lift(kernel), kernel.code)
+            finally:
+                gc.collect(0)
+
+        try:
+            yield from map_kernels(lifted, self.selection, progress)
+        finally:
+            gc.enable()
+
+
+def _is_container(path: str) -> bool:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb") as file:
+        return file.read(8).startswith(MAGICS)
+
+
+def emit(pieces: Iterable[bytes], output: str | None, progress: Progress) -> None:
+    """Writes results as they come: to a file, whole or not at all, or else to stdout."""
+    if output and output != "-":
+        write_pieces(output, pieces)
+        return
+    for piece in pieces:
+        with progress.aside():
+            write_output("-", piece)
+
+
+def note(text: str, progress: Progress) -> None:
+    with progress.aside():
+        print(text, file=sys.stderr)
+
+
+def make_folder(args: argparse.Namespace) -> str:
+    """Where several files go: to -o, or else beside the input."""
+    folder: str = args.output or os.path.dirname(args.input) or "."
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as error:
+        raise Error(f"{folder}: error: cannot make the folder: {error.strerror}") from None
+    return folder
