@@ -96,7 +96,7 @@ class InstructionSet:
         return word | control.bits
 
     def text(self, word: int, address: int = 0) -> str | None:
-        """nvdisasm's text with `.reuse`, up to the space and semicolon. None for an unknown word."""
+        """nvdisasm's text with `.reuse`, without the final " ;". None for an unknown word."""
         text = self._lister.line(word, address).lstrip()
         return text.removesuffix(END) if text else None
 

@@ -3,24 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
 
 from treadle.sass.isa.encoder import Encoder
 from treadle.sass.isa.fields import speller
-from treadle.sass.isa.forms import BODY, GUARD, GUARD_SHIFT, Form
-from treadle.sass.isa.instruction import TRUE, Instruction, Register, Target
+from treadle.sass.isa.forms import BODY, GUARD, GUARD_SHIFT, Form, guards
+from treadle.sass.isa.instruction import Instruction, Target
 from treadle.sass.isa.syntax import HIDDEN, parse_operand
 
 _new = tuple.__new__  # Twice as fast as calling Instruction.
-
-
-@cache
-def guards(file: str) -> list[Register | None]:
-    """The guard for each value of a word's four guard bits."""
-    return [
-        Register(file, code & TRUE, "!" * (code >> 3)) if file and code != TRUE else None
-        for code in range(16)
-    ]
 
 
 def decoder(encoder: Encoder, form: Form, chosen: int) -> Callable[[int], Instruction]:

@@ -7,8 +7,8 @@ from functools import cache
 
 from treadle.sass.isa import floats
 from treadle.sass.isa.fields import FILES, FLOAT_KINDS, Field
-from treadle.sass.isa.forms import GUARD, GUARD_SHIFT, OPCODE, Form
-from treadle.sass.isa.instruction import CONTROL_SHIFT, TRUE, Instruction
+from treadle.sass.isa.forms import BODY, GUARD, GUARD_SHIFT, OPCODE, Form, guards
+from treadle.sass.isa.instruction import TRUE, Instruction, Register
 from treadle.sass.isa.storage import Table
 from treadle.sass.isa.syntax import (
     HIDDEN,
@@ -41,28 +41,17 @@ class Encoder:
         mnemonic, modifiers, _, guard, _, residue = instruction
         head = "".join("." + modifier for modifier in modifiers)
         tokens = tokenize(mnemonic, head, operand_texts(instruction, 0, True))
-        # A residue's lowest bits, where a word has its opcode, count the forms to pass over.
-        skipped = residue & OPCODE
-        for form, bits in self.candidates(*tokens[:4]):
-            if (word := form.place(bits, tokens.numbers)) is not None:
-                if not skipped:
-                    break
-                skipped -= 1
-        else:
-            raise self._refusal(
-                instruction, _RESIDUE if skipped < residue & OPCODE else self._why(tokens)
-            )
-        if residue > OPCODE or residue < 0:
-            word ^= residue & ~OPCODE
-            if (
-                word >> CONTROL_SHIFT
-                or not form.holds(word)
-                or form.tokens(word) != form.tokens(word ^ residue & ~OPCODE)
-            ):
-                raise self._refusal(instruction, _RESIDUE)
-        if guard and (
-            guard.file != form.guard or guard.sign not in ("", "!") or not 0 <= guard.number <= TRUE
-        ):
+        fits = (
+            (form, word)
+            for form, bits in self.candidates(*tokens[:4])
+            if (word := form.place(bits, tokens.numbers)) is not None
+        )
+        if not (found := next(fits, None)):
+            raise self._refusal(instruction, self._why(tokens))
+        if residue and not (found := _with_residue([found, *fits], residue)):
+            raise self._refusal(instruction, "the residue belongs to another instruction")
+        form, word = found
+        if guard and guard not in guards(form.guard) and guard != Register(form.guard, TRUE):
             wanted = f"its guard must be a {form.guard}" if form.guard else "it takes no guard"
             raise self._refusal(instruction, wanted)
         if form.guard:
@@ -97,12 +86,16 @@ class Encoder:
         for field, number in zip(candidates[0][0].fields, tokens.numbers, strict=True):
             if field.place(number) is None:
                 return _misfit(field, number)
-        return (
-            "these values do not go together, or an operand that is at its default must be left out"
-        )
+        return "these values do not go together, or a default such as PT must be left out"
 
 
-_RESIDUE = "the residue belongs to another instruction, so drop it"
+def _with_residue(fits: Candidates, residue: int) -> tuple[Form, int] | None:
+    """A residue's lowest bits, where a word has its opcode, count the forms to pass over."""
+    if residue & OPCODE >= len(fits) or residue & ~BODY:
+        return None
+    form, usual = fits[residue & OPCODE]
+    word = usual ^ residue & ~OPCODE
+    return (form, word) if form.holds(word) and form.tokens(word) == form.tokens(usual) else None
 
 
 def _example(form: Form) -> str:
@@ -122,9 +115,8 @@ def _modifiers(form: Form) -> list[str]:
 def _misfit(field: Field, number: int) -> str:
     if field.kind in FILES:
         return f"{register_name(field.kind, number)} cannot stand there"
+    bits = f"{field.mask.bit_count()} bits"
     if field.kind in FLOAT_KINDS:
-        return f"{floats.spell(number).strip()} is not exact in the operand's {field.mask.bit_count()} bits"
+        return f"{floats.spell(number).strip()} is not exact in the operand's {bits}"
     step = 1 << min((shift for _, _, shift in field.runs), default=0)
-    return f"{number:#x} does not fit {field.mask.bit_count()} bits" + f" in steps of {step}" * (
-        step > 1
-    )
+    return f"{number:#x} does not fit {bits}" + f" in steps of {step}" * (step > 1)

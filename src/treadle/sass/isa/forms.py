@@ -7,12 +7,12 @@ nvdisasm prints the same whatever it holds. A form never claims a word that it w
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 from operator import or_
 from typing import NamedTuple
 
 from treadle.sass.isa.fields import Field, reader
-from treadle.sass.isa.instruction import CONTROL_SHIFT, Control
+from treadle.sass.isa.instruction import CONTROL_SHIFT, TRUE, Control, Register
 from treadle.sass.isa.tokens import Layout, Tokens
 from treadle.support.lazy import lazy
 
@@ -22,6 +22,15 @@ OPCODE = 0xFFF
 GUARD_SHIFT = 12
 GUARD = 15 << GUARD_SHIFT
 _placed = lru_cache(1 << 14)(Field.place)
+
+
+@cache
+def guards(file: str) -> list[Register | None]:
+    """The guard for each value of a word's four guard bits."""
+    return [
+        Register(file, code & TRUE, "!" * (code >> 3)) if file and code != TRUE else None
+        for code in range(16)
+    ]
 
 
 class Choice(NamedTuple):
@@ -151,7 +160,7 @@ class Form:
         return modifiers, operands
 
     def select(self, modifiers: str, marks: tuple[str, ...]) -> int | None:
-        """The bits of the choices that give these modifiers and marks, if any do. Those of `value` win."""
+        """The bits of the choices that give this text, if any do. Those of `value` come first."""
         wanted = dict(enumerate(map(_essence, marks), self.pieces))
         chosen = {slot for choice in self.choices for slot in choice.slots}
         if any(_essence(self.marks[at]) != mark for at, mark in wanted.items() if at not in chosen):

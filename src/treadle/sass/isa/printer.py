@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 
-from treadle.sass.isa.decoder import guards
 from treadle.sass.isa.fields import names
-from treadle.sass.isa.forms import Form
+from treadle.sass.isa.forms import Form, guards
 from treadle.sass.isa.instruction import REUSE_SHIFT
 from treadle.sass.isa.syntax import HIDDEN, alias, has_aliases, joined, register_name
 

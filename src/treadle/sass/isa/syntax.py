@@ -96,7 +96,7 @@ def has_aliases(mnemonic: str, modifiers: str) -> bool:
 
 
 def alias(a: str, b: str, c: str) -> str:
-    """What nvdisasm calls the IMAD of a × b + c, given as text."""
+    """What nvdisasm calls the IMAD of a * b + c, given as text."""
     if "UR" in b or "UR" in c:
         return ""
     if a == "RZ" or b in ("RZ", "0x0"):

@@ -1,0 +1,1 @@
+"""Derives the tables in src/treadle/sass/isa/tables from what nvdisasm prints."""
