@@ -1,15 +1,16 @@
-"""python -m tools.sass_latency LIBRARY... [--hold-out GLOB]
+"""python -m tools.sass_latency libtorch_cuda.so libbitsandbytes_cuda130.so [--hold-out]
 
-Writes src/treadle/sass/schedule/tables. docs/sass-check.md names the
-libraries that the shipped tables come from.
+Writes src/treadle/sass/schedule/tables. With --hold-out it leaves out the kernels that the check's
+acceptance is measured on. docs/sass-check.md has the libraries' versions.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+from itertools import chain
 
-from tools.sass_latency.corpus import chosen
+from tools.sass_latency.corpus import accepted_on, learnt_from
 from tools.sass_latency.evidence import Evidence
 from tools.sass_latency.table import table_of
 from treadle.sass.schedule.timing import TABLES, model_of
@@ -24,11 +25,13 @@ def write(chip: str, evidence: Evidence) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("libraries", nargs="+")
-    parser.add_argument("--hold-out", action="append", default=[], metavar="GLOB")
+    parser.add_argument("torch")
+    parser.add_argument("bitsandbytes")
+    parser.add_argument("--hold-out", action="store_true")
     arguments = parser.parse_args()
+    top_up = () if arguments.hold_out else accepted_on(arguments.torch, arguments.bitsandbytes)
     found: dict[str, Evidence] = {}
-    for kernel in chosen(arguments.libraries, arguments.hold_out):
+    for kernel in chain(learnt_from(arguments.torch), top_up):
         chip = model_of(kernel.chip)
         (found.get(chip) or found.setdefault(chip, Evidence(chip))).add(kernel)
     for chip, evidence in sorted(found.items()):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from random import Random
 
 import numpy as np
 
@@ -12,6 +13,29 @@ from treadle.sass.containers import Kernel, open_code
 
 WORTH = 250  # Instructions that are worth reading for one new pair of neighbours.
 RARE_WORTH = 30  # The pairs that a new opcode counts for.
+MATRIX_KERNELS = ("*fmha_cutlass*", "*flash_bwd*")
+FLASH = ("*flash_fwd*",)
+
+
+def learnt_from(torch: str) -> Iterator[Kernel]:
+    """None of these is among `accepted_on`."""
+    yield from chosen([torch], ["*flash*"])
+    yield from sampled(torch, MATRIX_KERNELS, 24)
+
+
+def accepted_on(torch: str, bitsandbytes: str) -> Iterator[Kernel]:
+    yield from open_code(bitsandbytes).select().kernels()
+    yield from sampled(torch, FLASH, 100)
+
+
+def sampled(path: str, globs: Sequence[str], count: int, seed: int = 0) -> Iterator[Kernel]:
+    """So many for each chip."""
+    selection = open_code(path).select(None, globs)
+    places = defaultdict(list)
+    for place, kernel in enumerate(selection.kernels()):
+        places[kernel.chip.rstrip("af")].append(place)
+    taken = {p for own in places.values() for p in Random(seed).sample(own, min(count, len(own)))}
+    return (kernel for place, kernel in enumerate(selection.kernels()) if place in taken)
 
 
 def chosen(paths: Iterable[str], held_out: Iterable[str] = ()) -> Iterator[Kernel]:

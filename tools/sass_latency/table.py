@@ -24,6 +24,7 @@ from treadle.sass.schedule.timing import (
     horizon_of,
     mnemonic_of,
     pooled,
+    pooled_pair,
 )
 
 # By register file: the mnemonics that a row is measured by, and how much earlier another can be.
@@ -52,17 +53,18 @@ def table_of(evidence: Evidence) -> dict[str, Any]:
     fixed = dict(sorted(_fixed(evidence, variable)))
     pipes = _pipes(evidence, fixed)
     cycles: dict[str, Rows] = {kind: defaultdict(dict) for kind in KINDS}
-    for (kind, first, second), seen in fixed.items():
+    places = {pair: pooled_pair(*pair, pipes, variable) for pair in fixed}
+    for pair, seen in fixed.items():
+        row, column = places[pair]
         # What suffices under a guard suffices without.
-        for each in (kind, WAW) if kind == GUARDED_WAW else (kind,):
-            row, other = cycles[each][pooled(first, pipes)], pooled(second, pipes)
-            row[other] = min(*seen, row.get(other, UNSEEN))
+        for kind in (GUARDED_WAW, WAW) if pair[0] == GUARDED_WAW else pair[:1]:
+            cycles[kind][row][column] = min(*seen, cycles[kind][row].get(column, UNSEEN))
     floors = {pair: min(seen) for pair, seen in fixed.items() if _is_floor(pair, seen)}
-    _bound_rows(cycles, {first for _, first, _ in fixed}, floors, pipes)
-    for (_, first, second), floor in floors.items():
-        row = cycles[RAW].get(pooled(first, pipes), {})
-        if floor > row.get(pooled(second, pipes), row.get(ANY, UNSEEN)):
-            cycles[RAW][first][second] = floor
+    _bound_rows(cycles, places, floors, pipes)
+    for pair, floor in floors.items():
+        row = cycles[RAW].get(places[pair][0], {})
+        if floor > row.get(places[pair][1], row.get(ANY, UNSEEN)):
+            cycles[RAW][pair[1]][pair[2]] = floor
     early = {pooled(first, pipes) for _, first, _ in fixed if variable[mnemonic_of(first)]}
     stalls = sorted((m, min(seen.keys() - {0}, default=1)) for m, seen in evidence.stalls.items())
     return {
@@ -93,7 +95,7 @@ def _fixed(evidence: Evidence, variable: dict[str, bool]) -> Iterator[tuple[Pair
 
 
 def _is_floor(pair: Pair, seen: Counter[int]) -> bool:
-    return pair[0] == RAW and seen[min(seen)] >= SOLID
+    return pair[0] == RAW and not pair[2].endswith("guard") and seen[min(seen)] >= SOLID
 
 
 def _pipes(evidence: Evidence, fixed: dict[Pair, Counter[int]]) -> dict[str, str]:
@@ -117,13 +119,15 @@ def _pipes(evidence: Evidence, fixed: dict[Pair, Counter[int]]) -> dict[str, str
 
 
 def _bound_rows(
-    cycles: dict[str, Rows], firsts: set[str], floors: dict[Pair, int], pipes: dict[str, str]
+    cycles: dict[str, Rows],
+    places: dict[Pair, tuple[str, str]],
+    floors: dict[Pair, int],
+    pipes: dict[str, str],
 ) -> None:
-    horizons = {pooled(first, pipes): horizon_of(mnemonic_of(first)) for first in firsts}
+    horizons = {row: horizon_of(mnemonic_of(pair[1])) for pair, (row, _) in places.items()}
     highest: dict[str, int] = defaultdict(int)
-    for _, first, second in floors:
-        name = pooled(first, pipes)
-        highest[name] = max(highest[name], cycles[RAW][name][pooled(second, pipes)])
+    for row, column in map(places.__getitem__, floors):
+        highest[row] = max(highest[row], cycles[RAW][row][column])
     bounds = {}
     for first, horizon in horizons.items():
         file = first.split()[1]

@@ -194,16 +194,12 @@ class Uses:
     def _keep_conventions(self) -> None:
         """Code out of sight may read any register, and so must find each where it was."""
         code, new = self.old, self.pairing.new
-        exits = [
-            start for root in code.exposed for start in code.returns[root] if start in self._held
-        ]
-        calls = self._callers.get(None, [])
         named = written = 0
-        for shape in set(self.pairing.shapes) if exits or calls else ():
+        for shape in set(self.pairing.shapes) if code.departures else ():
             named |= shape.used | shape.defined
-        for shape in set(new.shapes) if exits or calls else ():
+        for shape in set(new.shapes) if code.departures else ():
             written |= shape.defined
-        for start in (*calls, *exits):
+        for start in self._held.keys() & map(code.block_of, code.departures):
             user = self.pairing.spans[start][-1]
             self._require(start, {(r.index, r.index): user for r in registers_in(named | written)})
 

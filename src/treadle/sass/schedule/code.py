@@ -188,6 +188,12 @@ class Code:
         return [root for root in self.bodies if by_pointer or root not in called]
 
     @lazy
+    def departures(self) -> list[int]:
+        """The calls and returns that lead to code out of sight, which may use any register."""
+        returns = {self.ends[start] for root in self.exposed for start in self.returns[root]}
+        return sorted(returns.union(at for at, to in self.calls.items() if to is None))
+
+    @lazy
     def successors(self) -> dict[int, list[int]]:
         """Each block's successors, through calls and back from returns."""
         found = {start: list(successors) for start, successors in self.local.items()}

@@ -59,13 +59,21 @@ class Baseline:
 
     @lazy
     def gaps(self) -> list[tuple[int, int, int]]:
-        """Neighbours among `effects` of which one is no plain access or branch, with the cycles."""
+        """Pairs that must stay as many cycles apart as they are, for all that we know.
+
+        They are neighbours among `effects` of which one is no plain access or branch, and the last
+        writes before control goes out of sight.
+        """
         code, found = self.code, []
         for first, second in zip(self.effects, self.effects[1:], strict=False):
             names = [instruction_of(code.shapes[at]).mnemonic for at in (first, second)]
             is_plain = all(name in _PLAIN or name in PIPES for name in names)
             if not is_plain and (not code.shapes[first].flow or code.shapes[first].is_conditional):
-                found.append((first, second, min(cycles_between(code, first, second), LONGEST)))
+                found.append((first, second, cycles_between(code, first, second)))
+        for second in code.departures:
+            for first in range(max(second - LONGEST, 0), second):
+                if code.shapes[first].defined:
+                    found.append((first, second, cycles_between(code, first, second)))
         return found
 
 
@@ -74,9 +82,9 @@ def _file(registers: int) -> str:
 
 
 def cycles_between(code: Code, first: int, second: int) -> int:
-    return sum(
-        control.stall or 1 for control in code.controls[first : min(second, first + LONGEST)]
-    )
+    """In the order of the code, and up to the longest latency."""
+    between = code.controls[first : min(second, first + LONGEST)]
+    return min(sum(control.stall or 1 for control in between), LONGEST)
 
 
 class Hazards:
@@ -221,14 +229,14 @@ class Hazards:
         return True
 
     def _lost_order(self, baseline: Baseline, boards: Scoreboards) -> Iterator[Race]:
-        """An effect that was over before another began must still be."""
+        """What was over before an effect began must still be."""
         old, news = baseline.scoreboards, self.news
         effects = [(before, news[before]) for before in baseline.effects if before in news]
         # Runs of tokens that have moved by the same number of bits.
         moves: dict[int, int] = {}
         watched = 0
-        for before, at in effects:
-            if before in old.shift and at in boards.shift:
+        for before in old.issuers:
+            if (at := news.get(before, -1)) in boards.shift:
                 shift = boards.shift[at] - old.shift[before]
                 moves[shift] = moves.get(shift, 0) | 3 << old.shift[before]
                 watched |= old.tokens(before) >> old.shift[before] << boards.shift[at]

@@ -27,7 +27,7 @@ PIPES = _each(
 )
 # In one queue, instructions read their registers in order. Each is here because ptxas relies on it.
 _READ_QUEUES = _each(
-    shared="ATOMS LDS LDSM RED REDG SHFL STG STL STS STSM",
+    shared="ATOMS LDS LDSM RED REDG SHFL ST STG STL STS STSM",
     load="LDG LDL",
     multicast="LDGMC",
     copy="LDGSTS",

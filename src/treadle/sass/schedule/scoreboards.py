@@ -9,6 +9,8 @@ that one in its queue. A wait for a count of n ends those with n of their own qu
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from treadle.sass.dialect import FILE_MASKS, REGISTERS, Shape, registers_in
@@ -168,6 +170,7 @@ class Scoreboards:
     def races(self) -> Iterator[Race]:
         """In the order of `Code.order`, and of the instructions in each block."""
         code, pending, clashes = self.code, self.pending, self._clashes
+        departures = set(code.departures)
         for start in code.order:
             for at in range(start, code.ends[start] + 1):
                 if not pending[at]:
@@ -176,8 +179,14 @@ class Scoreboards:
                 tokens = clashes.get(shape)
                 if tokens is None:
                     tokens = clashes[shape] = self._clashes_of(at)
+                if at in departures:
+                    tokens = self._on_registers
                 if tokens := pending[at] & tokens:
                     yield from filter(None, (self._race(at, token) for token in bits(tokens)))
+
+    @lazy
+    def _on_registers(self) -> int:
+        return reduce(or_, self._readers + self._writers)
 
     def _clashes_of(self, at: int) -> int:
         """The tokens that must be over before an instruction may issue."""
@@ -200,7 +209,9 @@ class Scoreboards:
         else:
             read = timing.late_writes & sum({location.bit for location in shape.reads})
             kind, registers = (RAW, read) if read else (WAW, timing.late_writes & shape.defined)
-        if self._is_excused(first, second, token, registers):
+        if not registers:  # The callee may use any.
+            registers = timing.late_reads if kind == WAR else timing.late_writes
+        elif self._is_excused(first, second, token, registers):
             return None
         return Race(first, second, kind, registers, self.boards(token, second), token)
 

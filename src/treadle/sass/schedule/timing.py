@@ -117,10 +117,9 @@ class Timings(dict[Shape, Timing]):
         rows = self._cycles[kind]
         if own := rows.get(first, {}).get(second):
             return own
-        row = rows.get(pooled(first, self._pipes), {})
-        return (
-            row.get(pooled(second, self._pipes)) or row.get(ANY) or horizon_of(mnemonic_of(first))
-        )
+        one, other = pooled_pair(kind, first, second, self._pipes, self._variable)
+        row = rows.get(one, {})
+        return row.get(other) or row.get(ANY) or horizon_of(mnemonic_of(first))
 
 
 def mnemonic_of(name: str) -> str:
@@ -173,6 +172,21 @@ def pooled(name: str, pipes: Mapping[str, str]) -> str:
         is_narrow = pipe in ("memory", "special") or mnemonic in _ONE_WORD
         kept = ["64"] * (not is_narrow and any(m.endswith("64") for m in modifiers))
     return " ".join((".".join((pipes.get(mnemonic, mnemonic).lower(), *kept)), part))
+
+
+def pooled_pair(
+    kind: str, first: str, second: str, pipes: Mapping[str, str], variable: Mapping[str, bool]
+) -> tuple[str, str]:
+    """A dependence's row and column. Some classes differ only on one side of one kind."""
+    row, column = pooled(first, pipes), pooled(second, pipes)
+    one, other, file = mnemonic_of(first), mnemonic_of(second), first.split()[1]
+    if kind == WAR and one in MATRIX:
+        row = row.removesuffix(" addend")
+    if other in MATRIX and one not in MATRIX and other in variable:
+        column = f"matrix {file}"
+    elif kind != RAW and variable.get(other) and PIPES.get(other) != "double":
+        column = f"late {file}"
+    return row, column
 
 
 def model_of(arch: str) -> str:
