@@ -8,3 +8,8 @@
 
 The function must be settled. What cannot be done raises `Rejected`, and changes nothing.
 """
+
+from treadle.sass.allocation.allocator import Allocation, allocate
+from treadle.sass.allocation.spare import Spare
+
+__all__ = ["Allocation", "Spare", "allocate"]
