@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from treadle.ir.core import Op
 from treadle.sass.dialect import Function, word_of
-from treadle.sass.dialect.shapes import WORD
 from treadle.sass.isa import (
     Control,
     EncodingError,
@@ -19,6 +18,7 @@ from treadle.sass.isa import (
     parse_instruction,
     words,
 )
+from treadle.sass.isa.instruction import WORD
 from treadle.sass.lowering import lower
 from treadle.sass.text.printer import print_module
 from treadle.sass.text.reader import read_module

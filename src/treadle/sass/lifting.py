@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from treadle.ir.core import Block, Op
 from treadle.sass.dialect.function import LEPC, Function, terminator
-from treadle.sass.dialect.shapes import CONTROLS, JUMPS, WITHOUT_CONTROL, WORD
+from treadle.sass.dialect.shapes import CONTROLS, JUMPS, WITHOUT_CONTROL
 from treadle.sass.dialect.ssa import construct
 from treadle.sass.isa import Immediate, words
-from treadle.sass.isa.instruction import CONTROL_SHIFT
+from treadle.sass.isa.instruction import CONTROL_SHIFT, WORD
 from treadle.support.errors import Error
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ def lift(kernel: Kernel) -> Function:
     function = Function(
         kernel.name, kernel.chip, kernel.registers or None, kernel.parameter_range, kernel.is_entry
     )
+    function.shared, function.stack = kernel.shared_size, kernel.stack_size or kernel.frame_size
     symbols = {subroutine.offset: subroutine.name for subroutine in kernel.subroutines}
     relocations = {
         each.offset - each.offset % WORD: each.symbol.name for each in kernel.relocations
@@ -136,7 +137,7 @@ class _Lifter:
 
 
 def _ops(function: Function, code: Iterable[int]) -> list[Op]:
-    """Ops without values. Their slots are filled in here, which takes half the constructor's time."""
+    """Ops without values. Filling their slots here is quicker than the constructor."""
     shapes, new, at = function.shapes, object.__new__, 0
     ops = []
     for word in code:

@@ -8,8 +8,8 @@ from treadle.ir.core import Block, Op
 from treadle.sass.dialect.consistency import refusal
 from treadle.sass.dialect.editing import settle
 from treadle.sass.dialect.function import LEPC, Function, last_instruction
-from treadle.sass.dialect.shapes import WORD
 from treadle.sass.isa import Control, EncodingError, Immediate, Operand, Target
+from treadle.sass.isa.instruction import WORD
 from treadle.sass.lifting import is_bare_lepc
 from treadle.support.lazy import lazy
 
@@ -114,7 +114,7 @@ def _aimed(lowered: Lowered, op: Op, block: Block, target: Block | str) -> int:
         if len(counters) != 1:
             raise refusal(function, op, f"its block must have one {LEPC}")
         address = lowered.addresses[counters[0]]
-    operands = shape.instruction.operands if shape.instruction else ()
+    operands: tuple[Operand, ...] = shape.instruction.operands if shape.instruction else ()
     operand: Operand
     if shape.distance is not None:
         distance = address - lowered.addresses[op]

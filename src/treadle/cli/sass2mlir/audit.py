@@ -10,7 +10,7 @@ from treadle.cli.progress import Progress
 from treadle.cli.sass2mlir.inputs import Input, add_input, emit
 from treadle.sass.audits import Audit, crosscheck, roundtrip
 from treadle.sass.dialect import Function
-from treadle.sass.dialect.shapes import WORD
+from treadle.sass.isa.instruction import WORD
 
 
 def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:

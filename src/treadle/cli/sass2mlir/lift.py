@@ -13,7 +13,7 @@ from treadle.cli.sass2mlir.inputs import Input, add_input, emit, make_folder, no
 from treadle.cli.tool import UsageError
 from treadle.sass.containers import FileNames, Label
 from treadle.sass.dialect import Function
-from treadle.sass.dialect.shapes import WORD
+from treadle.sass.isa.instruction import WORD
 from treadle.sass.text.printer import CLOSING, OPENING, print_function
 from treadle.support.files import write_atomically, write_pieces
 

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from treadle.ir.core import Block, Op
 from treadle.sass.dialect import Function, last_instruction
 from treadle.sass.dialect.conventions import is_direct_call
-from treadle.sass.dialect.shapes import WORD
 from treadle.sass.isa import Register
+from treadle.sass.isa.instruction import WORD
 from treadle.sass.lowering import Lowered
+
+_LEAVING = ("call", "indirect", "branch")
 
 
 def barrier_of(op: Op | None, mnemonic: str) -> int | None:
@@ -52,9 +54,8 @@ def _blocks(function: Function) -> Iterator[tuple[Block, str, str, list[str]]]:
         remarks = [ending(block)]
         if last and is_direct_call(last):
             remarks[0] += f" {last['target'].label}"
-        elif last and last.trivia.flow in ("call", "indirect", "branch"):
-            if not block.ops[-1].attrs.keys() - {"next"}:
-                remarks[0] += f" {last.get('relocation') or 'to an unknown place'}"
+        elif last and last.trivia.flow in _LEAVING and block.ops[-1].attrs.keys() <= {"next"}:
+            remarks[0] += f" {last.get('relocation') or 'to an unknown place'}"
         for op in block.ops[:-1]:
             if op.trivia.flow == "unknown":
                 remarks.append(f"unknown word at {layout.addresses[op]:#06x}")

@@ -116,7 +116,7 @@ class _Calls:
         own: list[int],
         implied: dict[Op, tuple[int, int]],
     ) -> None:
-        """Adds to the blocks' masks and to `implied`. `own` is what blocks write before they leave."""
+        """Adds to the blocks' masks and to `implied`. `own` is what a block writes by itself."""
         graph, reads, writes = self.graph, dict.fromkeys(self.leaving, 0), self._clobbers(own)
         for at, op in self.leaving.items():
             returns = op.trivia.flow == "return"

@@ -104,8 +104,7 @@ def _stated(function: Function, op: Op) -> Shape:
     same = old.instruction and old.instruction.mnemonic == instruction.mnemonic
     aimed = "target" in op.attrs or old.flow == "branch"
     if same and aimed and instruction.operands[-1:] != old.instruction.operands[-1:]:
-        if "target" in op.attrs or old.distance != shape.distance:
-            raise refusal(function, op, "its address comes from its target or its terminator")
+        raise refusal(function, op, "its address comes from its target or its terminator")
     if opcode not in (None, old.word & 0xFFF, shape.word & 0xFFF):
         problem = f"these operands make this {shape.kind.name}, with another opcode"
         raise refusal(function, op, problem)
@@ -198,7 +197,7 @@ def _operands(function: Function, op: Op, old: Shape, new: Shape, given: list[Va
     raise _mismatch(function, op, "reads", new.uses, given)
 
 
-def _number(function: Function, op: Op, access: Access, group: list[Value | None]) -> int:
+def _number(function: Function, op: Op, access: Access, group: Sequence[Value | None]) -> int:
     """The first register of the tuple that these values make."""
     first = access.number
     if group[0] and access.position is not None:

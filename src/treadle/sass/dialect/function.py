@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from treadle.ir.core import Block, Op, Region, Value
+from treadle.ir.rewrite import fresh
 from treadle.ir.table import OpKind
 from treadle.sass.dialect.shapes import Shape, shapes_for
 from treadle.sass.isa import Control, Instruction, parse_instruction
@@ -26,9 +27,10 @@ LEPC = "LEPC"
 class Function:
     """One kernel or device function with its subroutines, and what its cubin says of it.
 
-    `registers` is the cubin's count, and `parameters` their range in constant bank 0; bare code
-    has neither. `origins` has the offset at which a block began in the lifted code. `subroutines`
-    are the blocks that calls or symbols name, with the symbol if there is one.
+    `registers` is the cubin's count, `parameters` their range in constant bank 0, and `shared` and
+    `stack` are in bytes; bare code has none of them. `origins` has the offset at which a block
+    began in the lifted code. `subroutines` are the blocks that calls or symbols name, with the
+    symbol if there is one.
     """
 
     def __init__(
@@ -44,6 +46,8 @@ class Function:
         self.registers = registers
         self.parameters = parameters
         self.is_entry = is_entry
+        self.shared: int | None = None
+        self.stack: int | None = None
         self.shapes = shapes_for(arch)
         self.isa = self.shapes.isa
         self.region = Region()
@@ -67,9 +71,8 @@ class Function:
 
     def copy(self) -> Function:
         """A function that shares no op, value or block with this one."""
-        from treadle.ir.rewrite import fresh
-
         twin = Function(self.name, self.arch, self.registers, self.parameters, self.is_entry)
+        twin.shared, twin.stack = self.shared, self.stack
         twins: dict[object, object] = {}
         for block in self.blocks:
             twin.blocks.append(Block(fresh(block.args, twins), (), block.label))

@@ -16,9 +16,8 @@ from treadle.sass.isa import (
     Target,
     instruction_set,
 )
-from treadle.sass.isa.instruction import CONTROL_SHIFT
+from treadle.sass.isa.instruction import CONTROL_SHIFT, WORD
 
-WORD = 16
 WITHOUT_CONTROL = (1 << 128) - 1 ^ CONTROL_MASK
 CARRIER = "sass.inst"
 _MOST_KEPT = 100_000

@@ -7,6 +7,7 @@ each live register. `%R4_1a0` is written at offset 0x1a0, and `%R4_in3` is an ar
 
 from __future__ import annotations
 
+from itertools import count
 from typing import Any
 
 from treadle.ir.core import Block, Value
@@ -31,7 +32,7 @@ def construct(function: Function) -> None:
     for parent in parents.values():
         children[parent] += 1
     held: dict[int, list[Any]] = {-1: [None] * len(REGISTERS)}
-    implied, new, unplaced = found.implied, object.__new__, 0
+    implied, new, unplaced = found.implied, object.__new__, count()
     for at, parent in parents.items():
         children[parent] -= 1
         values = held[parent].copy() if children[parent] else held.pop(parent)
@@ -50,10 +51,7 @@ def construct(function: Function) -> None:
                 operands.append(values[location.index])
             op.results = results = []
             if writes:
-                if "at" in attrs:
-                    suffix = f"_{attrs['at']:x}"
-                else:
-                    suffix = f"_n{(unplaced := unplaced + 1)}"
+                suffix = f"_{attrs['at']:x}" if "at" in attrs else f"_n{next(unplaced)}"
                 for location in writes:
                     values[location.index] = value = new(Value)
                     value.type, value.name, value.op = location, location.name + suffix, op

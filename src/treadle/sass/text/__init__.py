@@ -1,3 +1,3 @@
-"""The `sass` dialect as MLIR text. docs/sass.md describes the format, which users store for good."""
+"""The `sass` dialect as MLIR text. docs/sass.md describes the format, which users keep."""
 
 FORMAT = 1

@@ -13,12 +13,11 @@ from treadle.sass.dialect.shapes import (
     CARRIER,
     CONTROLS,
     WITHOUT_CONTROL,
-    WORD,
     Shape,
     kind_named,
 )
 from treadle.sass.isa import Control, EncodingError, Instruction, parse_instruction
-from treadle.sass.isa.instruction import CONTROL_SHIFT
+from treadle.sass.isa.instruction import CONTROL_SHIFT, WORD
 from treadle.sass.isa.syntax import HIDDEN, is_relative, split
 from treadle.sass.text import fields
 from treadle.sass.text.printer import parts_of
@@ -67,7 +66,7 @@ def read_instruction(
         op.trivia = Shape(raw & WITHOUT_CONTROL, None)
         return op, raw, implied, False
     try:
-        aimless = _parse(op, statement, shape and shape.instruction, labels)
+        aimless = _parse(op, statement, shape.instruction if shape else None, labels)
         stated = function.shapes.of(op["instruction"])
     except EncodingError as error:
         raise statement.fault(str(error), "operands") from None

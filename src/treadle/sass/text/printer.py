@@ -32,8 +32,8 @@ def print_function(function: Function, just_lifted: bool = False) -> str:
         settle(function)
         construct(function)
     facts = [f"sym_name = {quoted(function.name)}", f'arch = "{function.arch}"']
-    if function.registers is not None:
-        facts.append(f"registers = {function.registers}")
+    sizes = {"registers": function.registers, "shared": function.shared, "stack": function.stack}
+    facts += [f"{key} = {size}" for key, size in sizes.items() if size is not None]
     if (span := function.parameters) is not None:
         facts.append(f"parameters = [{span.start:#x}, {span.stop:#x}]")
     if not function.is_entry:

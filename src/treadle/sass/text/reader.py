@@ -58,7 +58,7 @@ def read_module(source: Source) -> Read:
 
 class _Reader:
     def __init__(self, head: Statement, raws: dict[Op, int]) -> None:
-        head.allow(["sym_name", "arch", "registers", "parameters", "kernel"])
+        head.allow(["sym_name", "arch", "registers", "shared", "stack", "parameters", "kernel"])
         name, arch = (head.read(key, fields.read_string) for key in ("sym_name", "arch"))
         if name is None or arch is None:
             raise head.fault("a sass.func needs a sym_name and an arch")
@@ -69,6 +69,8 @@ class _Reader:
             self.function = Function(name, chip_named(arch), registers, parameters, is_entry)
         except Error as error:
             raise head.fault(str(error).removeprefix("error: "), "arch") from None
+        self.function.shared = head.read("shared", fields.read_number)
+        self.function.stack = head.read("stack", fields.read_number)
         self.raws = raws
         self.values: dict[str, Value] = {}
         self.blocks: dict[str, Block] = {}
