@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -76,6 +77,34 @@ def test_tracing_leaves_the_machine_code_as_it_is(tmp_path, target):
     assert instructions(shown) == instructions(plain.splitlines())
     assert "store" in became(account.stages[-2], 18)
     assert ("Occupancy" in dict(account.resources)) == (target != "cpu")
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize(
+    ("target", "package", "root"),
+    [
+        ("triton:sm_90", "triton", "MUFU.RSQ"),
+        ("triton:gfx1201", "triton", "v_sqrt_f32"),
+        ("cutile:sm_90", "cuda.tile", "MUFU.RSQ"),
+        pytest.param("mojo", "mojo", "addps", marks=pytest.mark.whole_library),
+    ],
+)
+def test_a_line_is_followed_through_a_provider(gather, target, package, root):
+    require(find_spec(package), package)
+    account = python.explain(kernel_at(str(gather)), target, {}, {}, {}, run=False)
+    *_, source, machine_code = account.stages
+    assert "sqrt" in became(source, 10)
+    assert root in became(machine_code, 10)
+    assert root not in became(machine_code, 9)
+    assert ("Occupancy" in dict(account.resources)) == (target != "mojo")
+
+
+@pytest.mark.conformance
+def test_a_loom_line_is_followed_to_sass():
+    account = loom.explain("scale.loom", parse_text(SCALE), "scale", {}, "cuda:sm_90")
+    assert "st.global" in became(account.stages[-2], 18)
+    assert "STG" in became(account.stages[-1], 18)
+    assert dict(account.resources)["Block"].startswith("64 threads")
 
 
 def test_the_roofline_counts_what_ran():

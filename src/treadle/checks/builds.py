@@ -27,6 +27,15 @@ def is_cuda(target: str) -> bool:
     return target.startswith(("cuda", "sm_"))
 
 
+def chip_of(target: str) -> str | None:
+    """The chip that a kernel is specialized for."""
+    if is_amd(target):
+        from treadle.amdgpu.chips import chip_named
+
+        return chip_named(target).name
+    return target.removeprefix("cuda:") if is_cuda(target) else None
+
+
 def build_for(kernels: Sequence[Kernel], target: str) -> Artifact:
     if is_amd(target):
         from treadle.checks.code_objects import AmdBuild

@@ -6,7 +6,7 @@ import argparse
 import os
 import sys
 
-from treadle.checks.builds import build_for, is_amd, is_cuda
+from treadle.checks.builds import build_for, chip_of, is_amd, is_cuda
 from treadle.checks.reports import encode
 from treadle.cli.options import (
     add_config,
@@ -88,13 +88,10 @@ def run(args: argparse.Namespace) -> int:
         args.file, args.library, config, lambda file: args.root or kernels_of(file)
     )
 
-    from treadle.amdgpu.chips import chip_named
     from treadle.loom.specialize import specialize
 
-    chip = chip_named(args.target).name if is_amd(args.target) else None
-    chip = args.target.removeprefix("cuda:") if is_cuda(args.target) else chip
     kernels = [
-        specialize(module, name, config, chip)
+        specialize(module, name, config, chip_of(args.target))
         for name in _roots(module, roots if args.library else args.root)
     ]
     build = build_for(kernels, args.target)

@@ -32,7 +32,7 @@ def cached(key: str, target: Target, make: Callable[[], bytes]) -> bytes:
     root = directory()
     path = os.path.join(root, name[:1].hex(), name.hex())
     with suppress(OSError), open(path, "rb") as file:
-        if _is_private(root) and os.fstat(file.fileno()).st_uid == os.geteuid():
+        if is_private(root) and os.fstat(file.fileno()).st_uid == os.geteuid():
             checksum, contents = file.read(_DIGEST), file.read()
             if checksum == _digest(name + contents):
                 with suppress(OSError):
@@ -41,7 +41,7 @@ def cached(key: str, target: Target, make: Callable[[], bytes]) -> bytes:
     contents = make()
     with suppress(OSError, Error):
         os.makedirs(root, 0o700, exist_ok=True)
-        if _is_private(root):
+        if is_private(root):
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
             write_atomically(path, _digest(name + contents) + contents)
             _trim(os.path.dirname(path))
@@ -62,7 +62,7 @@ def _digest(data: bytes) -> bytes:
     return blake2b(data, digest_size=_DIGEST).digest()
 
 
-def _is_private(folder: str) -> bool:
+def is_private(folder: str) -> bool:
     status = os.lstat(folder)
     return status.st_uid == os.geteuid() and not status.st_mode & 0o077
 

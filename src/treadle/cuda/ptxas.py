@@ -37,11 +37,19 @@ def ptxas_identity() -> tuple[str, int, int]:
     return path, status.st_size, status.st_mtime_ns
 
 
-def assemble(ptx: bytes, chip: str) -> bytes:
+def assemble(ptx: bytes, chip: str, *options: str) -> bytes:
     """A product and a sum are fused only where the PTX has `fma`."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "k.ptx").write_bytes(ptx)
-        command = [find_ptxas(), f"-arch={chip}", "--fmad=false", "k.ptx", "-o", "k.cubin"]
+        command = [
+            find_ptxas(),
+            f"-arch={chip}",
+            "--fmad=false",
+            *options,
+            "k.ptx",
+            "-o",
+            "k.cubin",
+        ]
         run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
         if run.returncode:
             said = " ".join(run.stderr.strip().partition("\n")[0].split())

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from treadle.ir.core import Op
 from treadle.support.source import Span
 
+Rows = Sequence[tuple[str, str]]
+
 
 class Line(NamedTuple):
     text: str
@@ -53,7 +55,7 @@ class Account(NamedTuple):
     target: str
     stages: Sequence[Stage]
     notes: Sequence[Note]
-    resources: Sequence[tuple[str, str]]
+    resources: Rows
     roofline: Roofline | str
 
 

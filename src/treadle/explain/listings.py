@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Callable, Sequence
 
 from treadle.explain.account import Line
 from treadle.support.origins import MARK, Origins
+from treadle.support.source import Span
+
+SpanOf = Callable[[str, int], Span | None]  # From the file and the line of a debug location.
 
 _LOCATION = re.compile(r"^(!\d+) = (?:distinct )?!DILocation\(line: (\d+)", re.MULTILINE)
 _ATTACHED = re.compile(r",? !dbg (!\d+)")
-_LOC = re.compile(r"\s*\.loc\s+\d+\s+(\d+)")
+_FILE = re.compile(r'^\s*\.file\s+(\d+)\s.*"(.*)"', re.MULTILINE)
+_LOC = re.compile(r"\s*\.loc\s+(\d+)\s+(\d+)")
+_DEBUG_SECTIONS = re.compile(r"^\s*\.section\s+\.debug_", re.MULTILINE)
 _DEBUG_ONLY = re.compile(r"\s*(\.file\s|\.cfi_|(\.L|\$L__)(tmp|func_begin)\d+:)")
 _FUNCTION_END = re.compile(r"(\.L|\$L__)func_end")
 
@@ -33,12 +40,26 @@ def llvm_lines(text: str, origins: Origins) -> list[Line]:
     return lines
 
 
-def assembly_lines(text: str, origins: Origins) -> list[Line]:
-    """For assembly or PTX whose `.loc` directives have the numbers of `origins` as their lines."""
+def by_number(origins: Origins) -> SpanOf:
+    """For code from LLVM text that was made while tracing."""
+    return lambda _, line: origins.spans[line]
+
+
+def by_line(source: Sequence[Line], pattern: str) -> SpanOf:
+    """For code that another compiler made of `source`, in a file whose name fits a pattern."""
+    spans = {number: line.span for number, line in enumerate(source, 1)}
+    return lambda path, line: (
+        spans.get(line) if re.fullmatch(pattern, os.path.basename(path)) else None
+    )
+
+
+def assembly_lines(text: str, span_of: SpanOf) -> list[Line]:
+    """For assembly or PTX with `.loc` directives."""
+    files = dict(_FILE.findall(text))
     lines, span = [], None
-    for line in text.rstrip("\n").split("\n"):
+    for line in _DEBUG_SECTIONS.split(text, maxsplit=1)[0].rstrip("\n").split("\n"):
         if found := _LOC.match(line):
-            span = origins.spans[int(found[1])]
+            span = span_of(files.get(found[1], ""), int(found[2]))
         elif _FUNCTION_END.match(line):
             span = None
         elif not _DEBUG_ONLY.match(line):

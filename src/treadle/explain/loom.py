@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from math import prod
 from typing import Any
 
 from treadle.checks import tensors
-from treadle.checks.builds import build_for
+from treadle.checks.builds import build_for, chip_of, is_amd, is_cuda
 from treadle.checks.plan import Case, Plan
 from treadle.checks.runner import Launch, Runner
-from treadle.codegen.target import Target, runs_here, target_named
+from treadle.codegen.target import Target, target_named
 from treadle.cpu.lower import lower, spans_of
 from treadle.cpu.runtime.loader import load_once
+from treadle.cuda.ptxas import assemble
 from treadle.devices import Library, device_named
-from treadle.explain import listings, resources
 from treadle.explain.account import Account, Roofline, Stage
+from treadle.explain.binaries import readers
 from treadle.explain.counting import Counter
-from treadle.explain.roofline import NOT_RUN, place
+from treadle.explain.listings import assembly_lines, by_number, llvm_lines, marked_lines
+from treadle.explain.roofline import excuse, place, processor
 from treadle.explain.waves import cpu_notes, gpu_notes
 from treadle.ir.core import Module
 from treadle.loom.kernel import Kernel
@@ -31,37 +34,38 @@ def explain(
     path: str, module: Module, name: str, config: Mapping[str, Any], target: str, run: bool = True
 ) -> Account:
     """The call that is timed comes from the module's first benchmark, or case, that makes one."""
-    on_cpu = target.partition(":")[0] == "cpu"
-    kernel = specialize(module, name, config, None if on_cpu else target.rpartition(":")[2])
+    on_gpu = is_amd(target) or is_cuda(target)
+    kernel = specialize(module, name, config, chip_of(target))
     with tracing() as origins:
-        build = build_for([kernel], target)
-        texts = {stage: build.stage(stage).decode() for stage in ("loom", "wave", "llvm", "asm")}
-    stages = [
-        Stage("Specialized", listings.marked_lines(texts["loom"], origins)),
-        Stage(
-            "Wave form" if on_cpu else "Thread form", listings.marked_lines(texts["wave"], origins)
-        ),
-        Stage("LLVM", listings.llvm_lines(texts["llvm"], origins)),
-        Stage("Machine code", listings.assembly_lines(texts["asm"], origins)),
-    ]
-    roofline: Roofline | str = f"None, since this processor cannot run code for {target}."
-    if not on_cpu:
-        plain: Any = build_for([kernel], target)
-        notes = list(
-            gpu_notes(kernel, Module([x.function for x in plain.compilation.entries.values()]))
+        traced = build_for([kernel], target)
+        specialized, lowered, llvm, assembly = (
+            traced.stage(stage).decode() for stage in ("loom", "wave", "llvm", "asm")
         )
-        figures = resources.of_code_object(plain.stage("object"))
-        return Account(name, target, stages, notes, figures, roofline)
+    last = "PTX" if is_cuda(target) else "Machine code"
+    stages = [
+        Stage("Specialized", marked_lines(specialized, origins)),
+        Stage("Thread form" if on_gpu else "Wave form", marked_lines(lowered, origins)),
+        Stage("LLVM", llvm_lines(llvm, origins)),
+        Stage(last, assembly_lines(assembly, by_number(origins))),
+    ]
+    if on_gpu:
+        build: Any = build_for([kernel], target)
+        ((export, entry),) = build.compilation.entries.items()
+        (lines, resources), shared = readers(build.suffix), 0
+        if is_cuda(target):
+            cubin = assemble(assembly.encode(), build.compilation.chip.name, "-lineinfo")
+            stages.append(Stage("Machine code", lines(cubin, by_number(origins))))
+            shared = build.compilation.dynamic_shared(export)[1]
+        notes = list(gpu_notes(kernel, Module([entry.function])))
+        figures = resources(build.stage("object"), entry.size and prod(entry.size), shared)
+        return Account(name, target, stages, notes, figures, excuse(target) or "")
     machine = target_named(target)
     program = lower(kernel, machine)
     notes = list(cpu_notes(kernel, program.module, program.sites))
-    if not run:
-        roofline = NOT_RUN
-    elif runs_here(machine):
-        library = Library(module, device_named("cpu"), config)
-        runner = Runner(library, "cpu", os.path.dirname(path), os.curdir, lambda *_: "")
-        roofline = _roofline(runner, kernel, machine)
-    return Account(name, target, stages, notes, resources.of_processor(machine), roofline)
+    library = Library(module, device_named("cpu"), config)
+    runner = Runner(library, "cpu", os.path.dirname(path), os.curdir, lambda *_: "")
+    roofline = excuse(target, machine, run) or _roofline(runner, kernel, machine)
+    return Account(name, target, stages, notes, processor(machine), roofline)
 
 
 def _roofline(runner: Runner, kernel: Kernel, target: Target) -> Roofline | str:

@@ -9,7 +9,7 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from treadle.explain.account import Account, Note, Roofline, Stage
+from treadle.explain.account import Account, Note, Roofline, Rows, Stage
 from treadle.explain.chart import chart, rate
 from treadle.support.source import Source, Span
 from treadle.support.timing import readable
@@ -96,12 +96,12 @@ def _order(places: Iterable[str]) -> list[list[int]]:
     return sorted([int(part) for part in place.split(":")] for place in places)
 
 
-def _table(rows: Sequence[tuple[str, str]]) -> str:
+def _table(rows: Rows) -> str:
     cells = (f"<tr><th>{escape(name)}<td>{escape(value)}" for name, value in rows)
     return f"<table>{''.join(cells)}</table>"
 
 
-def _figures(resources: Sequence[tuple[str, str]], roofline: Roofline | str) -> str:
+def _figures(resources: Rows, roofline: Roofline | str) -> str:
     if isinstance(roofline, str):
         return _table([*resources, ("Roofline", roofline)])
     sample, seconds, operations, size, peak, bandwidth = roofline

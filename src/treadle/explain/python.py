@@ -7,23 +7,28 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from treadle.checks.python.shapes import Shapes
 from treadle.checks.python.subject import Choices, Subject
 from treadle.codegen.jit import Library
-from treadle.codegen.target import Target, runs_here, target_named
+from treadle.codegen.target import Target
 from treadle.cpu.runtime.layout import MAIN
 from treadle.cpu.runtime.loader import raise_failure
-from treadle.explain import listings, resources
-from treadle.explain.account import Account, Roofline, Stage
+from treadle.explain import binaries, fragments, statements
+from treadle.explain.account import Account, Note, Roofline, Rows, Stage
 from treadle.explain.counting import Counter
-from treadle.explain.roofline import NOT_RUN, place
-from treadle.explain.statements import program_notes
-from treadle.intent.cpu.compiler import construct
+from treadle.explain.listings import assembly_lines, by_line, by_number, llvm_lines, marked_lines
+from treadle.explain.roofline import excuse, place, processor
 from treadle.intent.cpu.entry import Variant
-from treadle.intent.interface import Kernel, compile, generate
-from treadle.intent.interface.binding import Bound
+from treadle.intent.gpu.text import program_text
+from treadle.intent.interface import Kernel, compile
+from treadle.intent.interface.binding import Bound, Signature
 from treadle.intent.interface.compiled import Compiled
 from treadle.intent.interface.launcher import Launcher
-from treadle.intent.interface.stages import Stages
+from treadle.intent.interface.stages import Generated, Stages
+from treadle.intent.kir.text import kir_text
+from treadle.intent.providers import provider_of
+from treadle.intent.providers.launching.stages import GpuStages
+from treadle.intent.providers.mojo import compiler as mojo
 from treadle.loom.text import to_text
 from treadle.support.errors import Error
 from treadle.support.origins import tracing
@@ -40,26 +45,63 @@ def explain(
     run: bool = True,
 ) -> Account:
     """`shape` and `arguments` settle the call that is timed, as for `treadle bench`."""
-    machine, translation = target_named(target), kernel.translation(constexprs)
+    translation, provider = kernel.translation(constexprs), provider_of(target)
+    made = provider.stages(translation, target)
+    if shape:
+        sample = Shapes(Signature(translation.name, translation.op, {}), shape).typical()
+        made.specialize(sample.sizes, {**translation.defaults, **arguments})
     with tracing() as origins:
-        made = generate(kernel, target=target, constexprs=constexprs)
-        stages = [
-            Stage("KIR", listings.marked_lines(made.ir, origins)),
-            Stage("CPU program", listings.marked_lines(made.program, origins)),
-            Stage("Wave form", listings.marked_lines(to_text(made.entry.module), origins)),
-            Stage("LLVM", listings.llvm_lines(made.optimized, origins)),
-            Stage("Machine code", listings.assembly_lines(made.assembly, origins)),
-        ]
-    notes = list(program_notes(construct(translation.op, translation.usual_variant(), machine, {})))
-    roofline: Roofline | str = f"None, since this processor cannot run code for {target}."
-    if not run:
-        roofline = NOT_RUN
-    elif runs_here(machine):
+        first = Stage("KIR", marked_lines(kir_text(translation.op), origins))
+    machine = made.machine if isinstance(made, Stages) else None
+    stages, notes, resources = _on_gpu(made) if isinstance(made, GpuStages) else _on_cpu(made)
+    roofline: Roofline | str | None = excuse(made.target, machine, run)
+    if machine and not roofline:
         compiled = compile(kernel, target=target, constexprs=constexprs)
         roofline = _roofline(Subject(compiled, Choices(arguments)), shape, machine)
     return Account(
-        translation.name, target, stages, notes, resources.of_processor(machine), roofline
+        translation.name, made.target, [first, *stages], notes, resources, roofline or ""
     )
+
+
+def _on_cpu(made: Generated) -> tuple[list[Stage], list[Note], Rows]:
+    provider, notes = (
+        made.target.partition(":")[0],
+        list(statements.program_notes(made.construct())),
+    )
+    with tracing() as origins:
+        stages = [Stage("CPU program", marked_lines(made.program, origins))]
+        if isinstance(made, Stages):
+            stages.append(Stage("Wave form", marked_lines(to_text(made.entry.module), origins)))
+        if provider == "cpu":
+            stages.append(Stage("LLVM", llvm_lines(made.optimized, origins)))
+            machine_code = assembly_lines(made.assembly, by_number(origins))
+        else:
+            stages.append(Stage(provider.title(), source := marked_lines(made.source, origins)))
+    if not isinstance(made, Stages):
+        return stages, notes, []
+    if provider == "mojo":
+        text = mojo.build("\n".join(line.text for line in source), made.machine, "asm", lines=True)
+        machine_code = assembly_lines(text.decode(), by_line(source, mojo.SOURCE))
+    return [*stages, Stage("Machine code", machine_code)], notes, processor(made.machine)
+
+
+def _on_gpu(made: GpuStages) -> tuple[list[Stage], list[Note], Rows]:
+    program, _, alignment, binary = made.executable
+    with tracing() as origins:
+        text = marked_lines(program_text(program), origins)
+        source = marked_lines(made.backend.source(program, alignment, {}), origins)
+    lines, resources = binaries.readers(made.suffix)
+    stages = [
+        Stage("GPU program", text),
+        Stage({"triton": "Triton", "cutile": "cuTile"}[made.backend.name], source),
+        Stage(
+            "Machine code",
+            lines(binary.image, by_line(source, rf"{binary.entry}(_[0-9a-f]+)?\.py")),
+        ),
+    ]
+    threads = binary.threads if binary.threads > 1 else None  # cuTile's cubins know their own.
+    notes = list(fragments.program_notes(program))
+    return stages, notes, resources(binary.image, threads, binary.shared)
 
 
 def _roofline(subject: Subject, shape: Mapping[str, str], target: Target) -> Roofline | str:

@@ -9,21 +9,31 @@ import numpy as np
 
 import treadle.language as I
 from treadle.checks.measures import Method, ring_of, time_ring
-from treadle.codegen.target import Target
+from treadle.codegen.target import Target, runs_here
 from treadle.cpu.runtime.workers import thread_count
-from treadle.explain.account import Roofline
+from treadle.explain.account import Roofline, Rows
 from treadle.explain.peak import Spinner
 from treadle.intent.interface import kernel
 from treadle.support.timing import Policy
 
-NOT_RUN = "None, since the kernel was not run."
 _HOT = Method(None, Policy(), None, 0, 1)
-_Source: Any = I.In[I.f32, ("N",)]
-_Copy: Any = I.Out[I.f32, ("N",)]
+_Source: Any = I.In[I.f32, ("N",)]  # type: ignore[misc]
+_Copy: Any = I.Out[I.f32, ("N",)]  # type: ignore[misc]
 
 
 def _copy(source: _Source, copy: _Copy) -> None:
     copy[:] = source[:]
+
+
+def processor(target: Target) -> Rows:
+    return [("Processor", f"{target.cpu}, {target.registers} vectors of {target.vector_bits} bits")]
+
+
+def excuse(target: str, machine: Target | None = None, run: bool = True) -> str | None:
+    """Why there is no roofline, unless `machine` is to run the code."""
+    if machine is None or not runs_here(machine):
+        return f"None, since this processor does not run code for {target}."
+    return None if run else "None, since the kernel was not run."
 
 
 def place(

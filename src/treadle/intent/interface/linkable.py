@@ -132,7 +132,7 @@ class Linkable(Stages):
             *headers.failures(self.sites),
         ]
         declared = headers.declaration("int64_t", self.symbol, arguments)
-        return headers.header(self._target, [_POOL, f"{headers.comment(notes)}\n{declared}"])
+        return headers.header(self.machine, [_POOL, f"{headers.comment(notes)}\n{declared}"])
 
     @lazy
     def source(self) -> str:
@@ -142,9 +142,9 @@ class Linkable(Stages):
             for op in function.walk():
                 if op.name == "wave.scratch":  # With no arenas, a function frees its own memory.
                     op.kind = OPS["wave.reserve"]
-        unit = Unit(module, traits_of(self._target))
+        unit = Unit(module, traits_of(self.machine))
         self._write_entry(Function(unit))
-        return emit(module, self._target) + _SERVICES + "\n".join(unit.parts) + "\n"
+        return emit(module, self.machine) + _SERVICES + "\n".join(unit.parts) + "\n"
 
     def _write_entry(self, function: Function) -> None:
         given, pool = function.fresh("ptr"), function.fresh("ptr")

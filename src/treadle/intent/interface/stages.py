@@ -106,7 +106,7 @@ class Stages(Generated):
         config: Mapping[str, int] | None = None,
     ) -> None:
         super().__init__(kernel, target.name)
-        self._target = target
+        self.machine = target
         self._variant = variant or kernel.usual_variant()
         self._config = config or {}
 
@@ -114,39 +114,39 @@ class Stages(Generated):
     def program(self) -> str:
         from treadle.intent.cpu.compiler import program_text
 
-        return program_text(self._construct())
+        return program_text(self.construct())
 
     @lazy
     def entry(self) -> Entry:
         from treadle.intent.cpu.compiler import lower
 
-        return lower(self._construct(), self._target, self._kernel.spans)
+        return lower(self.construct(), self.machine, self._kernel.spans)
 
     @lazy
     def source(self) -> str:
         from treadle.cpu.runtime.entries import main_text
 
-        return main_text(self.entry.module, self._target)
+        return main_text(self.entry.module, self.machine)
 
     @lazy
     def optimized(self) -> str:
         from treadle.codegen.jit import optimized_text
 
-        return optimized_text(self.source, self._target, [self.symbol])
+        return optimized_text(self.source, self.machine, [self.symbol])
 
     @lazy
     def assembly(self) -> str:
         from treadle.codegen.jit import assembly
 
-        return assembly(self.source, self._target, [self.symbol])
+        return assembly(self.source, self.machine, [self.symbol])
 
     @lazy
     def object(self) -> bytes:
         from treadle.codegen.jit import compile_object
 
-        return compile_object(self.source, self._target, [self.symbol])
+        return compile_object(self.source, self.machine, [self.symbol])
 
-    def _construct(self) -> Op:
+    def construct(self) -> Op:
         from treadle.intent.cpu.compiler import construct
 
-        return construct(self._kernel.op, self._variant, self._target, self._config)
+        return construct(self._kernel.op, self._variant, self.machine, self._config)

@@ -35,17 +35,17 @@ class MojoStages(Stages):
     def source(self) -> str:
         from treadle.intent.providers.mojo.printer import module_text
 
-        name, bits = ascii(self._kernel.name)[1:-1], self._target.vector_bits
+        name, bits = ascii(self._kernel.name)[1:-1], self.machine.vector_bits
         title = f"The kernel {name}, for {bits}-bit vectors. Build with --fp-mode contract=off."
-        return module_text(self.entry, self._target, title, self._names(), self.symbol)
+        return module_text(self.entry, self.machine, title, self._names(), self.symbol)
 
     @lazy
     def assembly(self) -> str:
-        return compiler.build(self.source, self._target, "asm").decode()
+        return compiler.build(self.source, self.machine, "asm").decode()
 
     @lazy
     def object(self) -> bytes:
-        return compiler.build(self.source, self._target, "object")
+        return compiler.build(self.source, self.machine, "object")
 
     def _names(self) -> list[str]:
         """Each ends in a word for its role, which keeps it clear of all of Mojo's names."""

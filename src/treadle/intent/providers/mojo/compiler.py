@@ -13,6 +13,7 @@ from treadle.support.errors import Error
 from treadle.support.extras import missing_extra
 
 SERIES = "1.3."  # The language changes from one minor release to the next.
+SOURCE = "kernel.mojo"
 _PURPOSE = "the target mojo"
 
 
@@ -26,8 +27,8 @@ def version() -> str:
     return found
 
 
-def build(source: str, target: Target, form: str) -> bytes:
-    """`form` is `object` or `asm`."""
+def build(source: str, target: Target, form: str, lines: bool = False) -> bytes:
+    """`form` is `object` or `asm`. With `lines`, the code says where in `SOURCE` it comes from."""
     version()
     root = str(metadata.distribution("mojo-compiler").locate_file("modular"))
     options = [
@@ -39,10 +40,11 @@ def build(source: str, target: Target, form: str) -> bytes:
         "ASSERT=none",
         "--disable-warnings",
     ]
+    options += ["--debug-level", "line-tables"] * lines
     if target.name != "cpu":
         options += ["--target-triple", target.triple, "--target-cpu", target.cpu]
     with tempfile.TemporaryDirectory(prefix="treadle-") as folder:
-        Path(folder, "kernel.mojo").write_text(source, "utf-8")
+        Path(folder, SOURCE).write_text(source, "utf-8")
         settings = {
             "MODULAR_MOJO_MAX_PACKAGE_ROOT": root,
             "MODULAR_MOJO_MAX_IMPORT_PATH": f"{root}/lib/mojo",
@@ -51,7 +53,7 @@ def build(source: str, target: Target, form: str) -> bytes:
             "MODULAR_CRASH_REPORTING_ENABLED": "0",
         }
         done = subprocess.run(
-            [f"{root}/bin/mojo", "build", *options, "kernel.mojo", "-o", "kernel.out"],
+            [f"{root}/bin/mojo", "build", *options, SOURCE, "-o", "kernel.out"],
             cwd=folder,
             env=os.environ | settings,
             stdin=subprocess.DEVNULL,

@@ -33,17 +33,17 @@ class Stages(Generated):
 
     @lazy
     def program(self) -> str:
-        return program_text(self._construct())
+        return program_text(self.construct())
 
     @lazy
     def source(self) -> str:
-        return f"// Canonical Weft IR for {REVISION}\n{text_of(module(self._construct()))}"
+        return f"// Canonical Weft IR for {REVISION}\n{text_of(module(self.construct()))}"
 
     @property
     def object(self) -> NoReturn:
         _refuse_to_compile(self._kernel)
 
-    def _construct(self) -> Op:
+    def construct(self) -> Op:
         return program_for(self._kernel.op, self._variant, _NO_VECTORS, {})
 
 
