@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tools.sass_latency.evidence import Evidence
-from treadle.sass.schedule.kinds import PIPES, is_arithmetic
+from treadle.sass.schedule.kinds import PIPES, is_arithmetic, is_redirected
 from treadle.sass.schedule.timing import (
     ANY,
     GUARDED_WAW,
@@ -50,7 +50,8 @@ Rows = dict[str, dict[str, int]]
 
 def table_of(evidence: Evidence) -> dict[str, Any]:
     variable = {m: bool(evidence.signals[m]) or m.endswith("GMMA") for m in evidence.uses}
-    fixed = dict(sorted(_fixed(evidence, variable)))
+    early = _early(evidence, variable)
+    fixed = dict(sorted(_fixed(evidence, variable, early)))
     pipes = _pipes(evidence, fixed)
     cycles: dict[str, Rows] = {kind: defaultdict(dict) for kind in KINDS}
     places = {pair: pooled_pair(*pair, pipes, variable) for pair in fixed}
@@ -65,30 +66,36 @@ def table_of(evidence: Evidence) -> dict[str, Any]:
         row = cycles[RAW].get(places[pair][0], {})
         if floor > row.get(places[pair][1], row.get(ANY, UNSEEN)):
             cycles[RAW][pair[1]][pair[2]] = floor
-    early = {pooled(first, pipes) for _, first, _ in fixed if variable[mnemonic_of(first)]}
     stalls = sorted((m, min(seen.keys() - {0}, default=1)) for m, seen in evidence.stalls.items())
     return {
         "variable": dict(sorted(variable.items())),
         "pipes": pipes,
-        "early": sorted(early),
+        "early": sorted({pooled(first, pipes) for first in early}),
         "stalls": {m: least for m, least in stalls if least > 1 and not is_arithmetic(m)},
         "cycles": {kind: dict(sorted(rows.items())) for kind, rows in cycles.items()},
     }
 
 
-def _fixed(evidence: Evidence, variable: dict[str, bool]) -> Iterator[tuple[Pair, Counter[int]]]:
-    """The dependences whose first access is at a fixed time.
+def _early(evidence: Evidence, variable: dict[str, bool]) -> set[str]:
+    """The reads by instructions of variable latency that are at a fixed time all the same.
 
-    An instruction of variable latency reads some operands so: those that ptxas lets another of
-    fixed latency overwrite with no wait.
+    They are those that ptxas lets one of fixed latency overwrite with no wait.
     """
-    early = {
+    return {
         first
         for _, first, second in evidence.unwaited
-        if first.split()[1] != "R" and not variable[mnemonic_of(second)]
+        if variable[mnemonic_of(first)]
+        and first.split()[1] != "R"
+        and not variable[mnemonic_of(second)]
     }
+
+
+def _fixed(
+    evidence: Evidence, variable: dict[str, bool], early: set[str]
+) -> Iterator[tuple[Pair, Counter[int]]]:
+    """The dependences whose first access is at a fixed time."""
     for pair, seen in evidence.distances.items():
-        if not variable[mnemonic_of(pair[1])]:
+        if not variable[mnemonic := mnemonic_of(pair[1])] or is_redirected(mnemonic):
             yield pair, seen
         elif pair in evidence.unwaited and pair[1] in early:
             yield pair, evidence.unwaited[pair]

@@ -42,7 +42,7 @@ class Fused:
 
 @dataclass(frozen=True)
 class MadeUniform:
-    """`op` is now its twin of the uniform datapath, as UIADD3 is IADD3's, where no warp is split."""
+    """`op` is now its uniform twin, as UIADD3 is IADD3's. No warp may be split there."""
 
     op: Op
 

@@ -45,13 +45,13 @@ def split_blocks(code: Code) -> list[set[int]]:
             pending.remove(start)
             end = code.ends[start]
             mask = _after(effects[start], varying[start], start in split)
-            if end in code.calls and code.calls[end] is None:
-                mask = PER_THREAD
+            is_unseen = code.calls.get(end, 0) is None
+            mask = PER_THREAD if is_unseen else mask
             for successor in code.successors[start]:
                 if mask & ~varying[successor]:
                     varying[successor] |= mask
                     pending.add(successor)
-            if start not in branches and _splits(code.shapes[end], mask):
+            if start not in branches and (is_unseen or _splits(code.shapes[end], mask)):
                 branches.add(start)
                 region = _region(code, start, scopes)
                 pending |= region - split

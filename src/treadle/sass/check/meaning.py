@@ -32,9 +32,8 @@ NOUGHT, TRUTH = Immediate(0), ("true",)
 _FILES = {"R": "word", "UR": "word", "P": "truth", "UP": "truth"}
 _LOADS = {(): 1, ("64",): 2, ("128",): 4}
 _TWINS = {"S2R": "S2UR", "CS2R": "CS2UR", "P2R": "UP2UR", "R2P": "UR2UP"}
-_COMMUTING = frozenset(
-    "DADD DFMA DMUL FADD FFMA FMNMX FMUL HADD2 HFMA2 HMUL2 IADD IMAD IMNMX VIADD VIMNMX".split()
-)
+_COMMUTING = {f"{letter}{name}" for letter in "DF" for name in ("ADD", "FMA", "MUL")}
+_COMMUTING |= {"FMNMX", "HADD2", "HFMA2", "HMUL2", "IADD", "IMAD", "IMNMX", "VIADD", "VIMNMX"}
 _MIRRORED = {f"{a}{u}": f"{b}{u}" for a, b in (("LT", "GT"), ("LE", "GE")) for u in ("", "U")}
 _MIRRORED |= {b: a for a, b in _MIRRORED.items()}
 

@@ -112,7 +112,7 @@ class Pairing:
 
     def _follow_addresses(self) -> None:
         """Code has moved. A MOV of an address must now hold the new one, and none may hide."""
-        old, new = self.old, self.new
+        old = self.old
         places = {origin: at for at, origin in enumerate(self.origins)}
         for at in old.special:
             if old.shapes[at].distance is not None and at not in (*old.targets, *old.relocations):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable
+from itertools import pairwise
 
 from treadle.ir.core import Op
 from treadle.ir.graph import reverse_postorder
@@ -138,7 +139,7 @@ class Code:
         starts.update(at + 1 for at in self.special if self.shapes[at].flow in JUMPS)
         starts.update(case for table in self.tables.values() for case in table)
         ordered = sorted(starts)
-        return {start: after - 1 for start, after in zip(ordered, ordered[1:], strict=False)}
+        return {start: after - 1 for start, after in pairwise(ordered)}
 
     def block_of(self, at: int) -> int:
         return self._starts[bisect_right(self._starts, at) - 1]

@@ -101,8 +101,8 @@ class Hazards:
         code = self.code
         for at, problem in (*misnamed(code), *self.illegal(), *self.unannounced()):
             raise code.rejection(at, problem)
-        if problem := self._count_problem():
-            raise Rejected(code.name, problem)
+        if reason := self._count_problem():
+            raise Rejected(code.name, reason)
         for race in self.races(Scoreboards(code, self.chip)):
             raise code.rejection(race.second, self.explain(race))
         for short in self.shortfalls():
@@ -205,7 +205,7 @@ class Hazards:
         if not baseline:
             yield from boards.races()
             return
-        is_kept = self._keeps_waits(baseline.code)
+        is_kept = self._keeps_waits(baseline)
         for race in boards.races():
             old = olds[race.first], olds[race.second], race.kind, _file(race.registers)
             if not is_kept or old not in baseline.races:
@@ -213,12 +213,13 @@ class Hazards:
         if not is_kept:
             yield from self._lost_order(baseline, boards)
 
-    def _keeps_waits(self, old: Code) -> bool:
-        """Whether all that waits or signals is still there, in order, and does no less."""
+    def _keeps_waits(self, baseline: Baseline) -> bool:
+        """Whether all that waits, signals or acts is still there, in order, and does no less."""
+        old, effects = baseline.code, set(baseline.effects)
         controls, last = self.code.controls, -1
         for before, (_, _, write, read, wait, _) in enumerate(old.controls):
             timing = self.chip[old.shapes[before]]
-            if wait or timing.is_variable or timing.counts:
+            if wait or timing.is_variable or before in effects:
                 at = self.news.get(before, -1)
                 if at <= last:
                     return False

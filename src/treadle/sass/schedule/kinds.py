@@ -14,8 +14,8 @@ def _each(**groups: str) -> dict[str, str]:
 
 # Instructions of one pipe share their latencies. tools/sass_latency parts any that do not.
 PIPES = _each(
-    alu="BMSK FMNMX FSEL FSET FSETP IABS IADD IADD3 IMNMX ISETP LEA LOP3 MOV PLOP3 PRMT SEL SGXT SHF "
-    "F2FP I2FP I2IP P2R VIMNMX VIMNMX3 VIADDMNMX FMNMX3",
+    alu="BMSK FMNMX FSEL FSET FSETP IABS IADD IADD3 IMNMX ISETP LEA LOP3 MOV PLOP3 PRMT SEL "
+    "SGXT SHF F2FP I2FP I2IP P2R VIMNMX VIMNMX3 VIADDMNMX FMNMX3",
     fma="FADD FFMA FMUL IDP IMAD VIADD",
     half="HADD2 HFMA2 HMUL2 HSET2 HSETP2 HMNMX2",
     double="DADD DFMA DMUL DSETP",
@@ -47,13 +47,16 @@ _WRITE_QUEUES = _each(
 SHARED = "shared"
 GROUP = "group"  # The queue of a warpgroup's matrix products, which has a scoreboard of its own.
 
-_ARITHMETIC = {
-    *(m for m, pipe in PIPES.items() if pipe != "memory"),
-    *"FADD2 FFMA2 FMUL2 F2IP I2I IMUL R2P VABSDIFF VABSDIFF4".split(),
-    *"LDC LDCU ULDC UMOV UP2UR UR2UP".split(),
-}
-_STEADY = ("SRZ", "SR_TID", "SR_CTAID", "SR_LANEID", "SR_CgaCtaId", "SR_SWINHI")
-_STEADY += tuple(f"SR_{relation}MASK" for relation in ("EQ", "LT", "LE", "GT", "GE"))
+_ARITHMETIC = {mnemonic for mnemonic, pipe in PIPES.items() if pipe != "memory"} | set(
+    _each(
+        vector="FADD2 FFMA2 FMUL2 F2IP I2I IMUL LDC R2P VABSDIFF VABSDIFF4",
+        uniform="LDCU ULDC UMOV UP2UR UR2UP",
+    )
+)
+_STEADY = (
+    *("SRZ", "SR_TID", "SR_CTAID", "SR_LANEID", "SR_CgaCtaId", "SR_SWINHI"),
+    *(f"SR_{relation}MASK" for relation in ("EQ", "LT", "LE", "GT", "GE")),
+)
 MATRIX = frozenset(("BMMA", "DMMA", "HMMA", "IMMA", "OMMA", "QMMA"))
 
 
@@ -63,6 +66,14 @@ def queues_of(instruction: Instruction) -> tuple[str, str]:
     queues = _READ_QUEUES.get(mnemonic, ""), _WRITE_QUEUES.get(mnemonic, "")
     is_wide = queues[0] == "special" and any(modifier.endswith("64") for modifier in modifiers)
     return ("wide", "wide") if is_wide else queues
+
+
+def is_redirected(mnemonic: str) -> bool:
+    """Whether code for one chip may find it of fixed latency there, and of variable on a sibling.
+
+    If it has barriers at all, it needs its stalls as well.
+    """
+    return mnemonic in MATRIX or PIPES.get(mnemonic) in ("double", "half")
 
 
 def is_arithmetic(mnemonic: str) -> bool:

@@ -59,7 +59,8 @@ def _make_legal(code: Code, at: int) -> None:
 
 def _stall(code: Code, at: int, cycles: int) -> int:
     """Gives an instruction the legal stall that is nearest above `cycles`, and returns that."""
-    control, scheduling = code.controls[at], code.isa.scheduling(code.shapes[at].word)
+    control: Control = code.controls[at]
+    scheduling = code.isa.scheduling(code.shapes[at].word)
     cycles = min(cycles, LONGEST_STALL)
     for stall in (*range(cycles, LONGEST_STALL + 1), *range(cycles - 1, control.stall, -1)):
         for yield_bit, reuse in (control.yield_bit, control.reuse), (control.yield_bit, 0), (0, 0):

@@ -216,7 +216,7 @@ class Scoreboards:
         return Race(first, second, kind, registers, self.boards(token, second), token)
 
     def _is_excused(self, first: int, second: int, token: int, registers: int) -> bool:
-        """Whether only this pass through one block can be pending, and guards keep the two apart."""
+        """Whether only this pass through the block can be pending, and guards part the two."""
         start = self.code.block_of(second)
         is_local = start <= first < second and not self.pending[first] & token
         return is_local and excludes(self.code, first, second, registers)

@@ -17,7 +17,7 @@ from treadle.sass.dialect import Shape
 from treadle.sass.dialect.registers import FILES
 from treadle.sass.isa import Access, Address, Constant, Instruction, instruction_set
 from treadle.sass.schedule.code import instruction_of
-from treadle.sass.schedule.kinds import GROUP, MATRIX, PIPES, queues_of
+from treadle.sass.schedule.kinds import GROUP, MATRIX, PIPES, is_redirected, queues_of
 
 TABLES = Path(__file__).with_name("tables")
 RAW, WAR, WAW, GUARDED_WAW = KINDS = ("RAW", "WAR", "WAW", "guarded WAW")
@@ -77,9 +77,12 @@ class Timings(dict[Shape, Timing]):
         key = shape.kind, not shape.kept, *[(a[0], a[2], a[3], a[5]) for a in accesses]
         parts, *rest = self._plans.get(key) or self._plans.setdefault(key, self._plan(shape))
         masks, classes = [0, 0, 0, 0], ([], [])  # type: ignore[var-annotated]
-        for index, first, ones, written, which, name in parts:
+        for index, first, ones, written, is_fixed, is_late, name in parts:
             mask = ones << first + accesses[index][1]
-            masks[which] |= mask
+            if is_fixed:
+                masks[written] |= mask
+            if is_late:
+                masks[written + 2] |= mask
             classes[written].append((mask, name))
         timing = self[shape] = tuple.__new__(Timing, (*masks, *classes, *rest))
         return timing
@@ -97,11 +100,12 @@ class Timings(dict[Shape, Timing]):
             file, _, width, written, *_ = access
             name = _class(unit, instruction, access)
             is_early = name.endswith("guard") or pooled(name, self._pipes) in self._early
-            which = written + 2 * (is_variable and (written or not is_early))
+            is_late = is_variable and (written or not is_early)
+            when = not is_late or is_redirected(mnemonic), is_late
             if width == 2 and file == "R" and mnemonic == "IMAD":
-                parts.append((index, _FIRST[file] + 1, 1, written, which, f"{name} high"))
+                parts.append((index, _FIRST[file] + 1, 1, written, *when, f"{name} high"))
                 width = 1
-            parts.append((index, _FIRST[file], (1 << width) - 1, written, which, name))
+            parts.append((index, _FIRST[file], (1 << width) - 1, written, *when, name))
         counts = "DEPBAR" in (mnemonic, *instruction.modifiers)
         return (
             parts,
@@ -184,7 +188,7 @@ def pooled_pair(
         row = row.removesuffix(" addend")
     if other in MATRIX and one not in MATRIX and other in variable:
         column = f"matrix {file}"
-    elif kind != RAW and variable.get(other) and PIPES.get(other) != "double":
+    elif kind != RAW and variable.get(other) and not is_redirected(other):
         column = f"late {file}"
     return row, column
 
