@@ -31,7 +31,7 @@ from treadle.sass.schedule.timing import (
 # The earliest reader of a predicate is a guard. The earliest writers are those named.
 READERS = {
     "R": (("IADD3", "SEL", "FFMA"), 4),
-    "P": (("IADD3", "SEL"), 10),
+    "P": (("IADD3", "SEL"), 9),
     "UR": (("UIADD3", "IADD3", "FFMA"), 8),
     "UP": (("UIADD3", "PLOP3"), 8),
 }

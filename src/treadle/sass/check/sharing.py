@@ -13,6 +13,7 @@ from treadle.sass.check.meaning import Term
 from treadle.sass.check.pairing import Pairing
 from treadle.sass.check.uses import Uses
 from treadle.sass.dialect import FILE_MASKS, Location, registers_in
+from treadle.sass.schedule.code import Code, instruction_of
 
 UNIFORM = FILE_MASKS["UR"] | FILE_MASKS["UP"]
 _INDEXES = frozenset(location.index for location in registers_in(UNIFORM))
@@ -27,6 +28,21 @@ def check_sharing(uses: Uses) -> None:
                     f"writes {location.name} while the warp may be split, and other threads need it"
                 )
                 raise uses.pairing.new.rejection(at, problem)
+
+
+def check_collectives(pairing: Pairing) -> None:
+    """Threads that meet from several collectives may all run one copy, so none may change."""
+    old, new = pairing.old, pairing.new
+    for at in old.special:
+        if "COLLECTIVE" in instruction_of(old.shapes[at]).modifiers and at in old.targets:
+            now = pairing.origins.index(at)
+            if _inside(old, at) != _inside(new, now):
+                raise new.rejection(now, "starts a collective whose instructions have changed")
+
+
+def _inside(code: Code, at: int) -> list[object]:
+    shapes = code.shapes[at + 1 : code.targets[at]]
+    return [code.shapes[at].reads, *(s.word for s in shapes if instruction_of(s).mnemonic != "NOP")]
 
 
 def _spoilt(uses: Uses, blocks: Iterable[int]) -> Iterator[tuple[int, Location]]:

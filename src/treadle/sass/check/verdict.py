@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from treadle.sass.check.declarations import Declaration
 from treadle.sass.check.pairing import Pairing
-from treadle.sass.check.sharing import check_sharing
+from treadle.sass.check.sharing import check_collectives, check_sharing
 from treadle.sass.check.uses import Uses
 from treadle.sass.dialect import Function
 from treadle.sass.lowering import Lowered, lower
@@ -53,6 +53,8 @@ def _check(baseline: Baseline, lowered: Lowered, declared: Iterable[Declaration]
             new.name, "it is for another chip or another kind of caller than its original"
         )
     new.require_known()
-    check_sharing(Uses(Pairing(old, new, declared)))
+    pairing = Pairing(old, new, declared)
+    check_sharing(Uses(pairing))
+    check_collectives(pairing)
     Hazards(new, baseline).require_none()
     return lowered

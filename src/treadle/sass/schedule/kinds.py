@@ -33,6 +33,7 @@ _READ_QUEUES = _each(
     copy="LDGSTS",
     special="F2F F2I FCHK FRND I2F MUFU POPC",
     double="DADD DFMA DMUL DSETP",
+    matrix="HMMA",
     group="HGMMA IGMMA QGMMA BGMMA",
 )
 # In one of these, they also finish in order.
@@ -40,11 +41,12 @@ _WRITE_QUEUES = _each(
     shared="LDS LDSM SHFL",
     special="F2F F2I FCHK FRND I2F MUFU POPC",
     double="DADD DFMA DMUL DSETP",
+    matrix="HMMA",
     group="HGMMA IGMMA QGMMA BGMMA",
     copy="LDGDEPBAR",
     system="S2UR",
 )
-SHARED = "shared"
+SHARED, PRODUCTS = "shared", "matrix"
 GROUP = "group"  # The queue of a warpgroup's matrix products, which has a scoreboard of its own.
 
 _ARITHMETIC = {mnemonic for mnemonic, pipe in PIPES.items() if pipe != "memory"} | set(

@@ -8,15 +8,15 @@ that one in its queue. A wait for a count of n ends those with n of their own qu
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
-from treadle.sass.dialect import FILE_MASKS, REGISTERS, Shape, registers_in
+from treadle.sass.dialect import FILE_MASKS, REGISTERS, Location, Shape, registers_in
 from treadle.sass.isa import NO_BARRIER, Immediate, Name, Register
 from treadle.sass.schedule.code import Code, instruction_of
-from treadle.sass.schedule.kinds import GROUP, SHARED
+from treadle.sass.schedule.kinds import GROUP, PRODUCTS, SHARED
 from treadle.sass.schedule.stalls import excludes
 from treadle.sass.schedule.timing import RAW, WAR, WAW, Timings
 from treadle.support.lazy import lazy
@@ -64,6 +64,7 @@ class Scoreboards:
         self._levels = [[board] for board in range(GROUP_BOARD + 1)]
         self._waits = {at: self._waits_of(at) for at in self._waiters()}
         self._issues = {at: self._issue(at) for at in self.issuers}
+        self._drains = self._barriers() if code.arch == "sm_75" else set()
         self._clashes: dict[Shape, int] = {}
         self.pending = [0] * len(timings)
         self._entries = self._solve()
@@ -79,6 +80,11 @@ class Scoreboards:
             self._reading[queue] = self._reading.get(queue, 0) | read
         if queue := timing.write_queue:
             self._ending[queue] = self._ending.get(queue, 0) | read | end
+
+    def _barriers(self) -> set[int]:
+        """On sm_75 a block's barrier is in the shared queue, and holds the warp until its turn."""
+        found = ((at, instruction_of(self.code.shapes[at])) for at in range(len(self.timings)))
+        return {at for at, each in found if each[:2] == ("BAR", ("SYNC",)) and not each.guard}
 
     def _waiters(self) -> Iterator[int]:
         controls = self.code.controls
@@ -98,7 +104,9 @@ class Scoreboards:
     def passed(self, at: int) -> int:
         """The tokens that an instruction may write over with no wait, as ptxas lets it."""
         timing = self.timings[at]
-        is_ordered = timing.write_queue in (GROUP, SHARED)
+        if not timing.is_variable:
+            return 0
+        is_ordered = timing.write_queue in (GROUP, PRODUCTS, SHARED)
         return self._ahead(at) if is_ordered else self._reading.get(timing.read_queue, 0)
 
     def _ahead(self, at: int) -> int:
@@ -151,11 +159,14 @@ class Scoreboards:
 
     def _run(self, start: int, stop: int, state: State) -> State:
         state, waits, issues, pending = list(state), self._waits, self._issues, self.pending
+        drains = self._drains
         for at in range(start, stop):
             if at in waits:
                 for level in waits[at]:
                     state[-1] &= state[level]
             pending[at] = state[-1]
+            if at in drains:
+                state[-1] &= ~self._reading.get(SHARED, 0)
             if at in issues:
                 tokens, ended, counted = issues[at]
                 for board, queue in counted:
@@ -170,7 +181,8 @@ class Scoreboards:
     def races(self) -> Iterator[Race]:
         """In the order of `Code.order`, and of the instructions in each block."""
         code, pending, clashes = self.code, self.pending, self._clashes
-        departures = set(code.departures)
+        # A kernel's own subroutines may leave the waiting to their callers.
+        departures = {at for at in code.departures if at in code.calls or not code.is_entry}
         for start in code.order:
             for at in range(start, code.ends[start] + 1):
                 if not pending[at]:
@@ -195,11 +207,21 @@ class Scoreboards:
         for location in shape.writes:
             tokens |= readers[location.index] | writers[location.index]
         timing = self.timings[at]
-        if timing.is_variable:
-            tokens &= ~self.passed(at)
-        for location in shape.reads:
-            tokens |= writers[location.index]
-        return tokens & ~self.passed(at) if timing.write_queue == GROUP else tokens
+        tokens &= ~self.passed(at)
+        if timing.write_queue == GROUP:
+            return tokens | self._writers_of(shape.reads) & ~self.passed(at)
+        if timing.write_queue == PRODUCTS and timing.is_variable:
+            # A product adds to the last one's result as that arrives.
+            addend = sum(mask for mask, name in timing.all_reads if name.endswith("addend"))
+            tokens |= self._writers_of(registers_in(addend)) & ~self.passed(at)
+            return tokens | self._writers_of([r for r in shape.reads if not r.bit & addend])
+        return tokens | self._writers_of(shape.reads)
+
+    def _writers_of(self, locations: Iterable[Location]) -> int:
+        tokens = 0
+        for location in locations:
+            tokens |= self._writers[location.index]
+        return tokens
 
     def _race(self, second: int, token: int) -> Race | None:
         first, shape = self.issuer(token), self.code.shapes[second]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from treadle.sass.dialect import FILE_MASKS, Shape
 from treadle.sass.isa import NO_BARRIER
 from treadle.sass.schedule.code import Code, instruction_of
+from treadle.sass.schedule.kinds import is_redirected
 from treadle.sass.schedule.timing import GUARDED_WAW, LONGEST, RAW, WAR, WAW, Timing, Timings
 
 SIGNAL = 2  # The cycles until a scoreboard shows that an instruction has issued.
@@ -106,7 +107,11 @@ def shortfalls(code: Code, chip: Timings) -> list[Shortfall]:
         one, is_guarded = timings[first], bool(shapes[first].kept or shapes[second].kept)
         for kind, name, other, mask in dependences(one, timings[second], written, read, is_guarded):
             needed = chip.needed(kind, name, other)
-            if distance < needed and not (is_straight and excludes(code, first, second, mask)):
+            if distance >= needed or (is_straight and excludes(code, first, second, mask)):
+                continue
+            if not (
+                is_straight and one.is_variable and kind == WAR and _waits(code, first, second)
+            ):
                 cause = kind, name, other
                 found.append(Shortfall(first, second, distance, needed, cause, mask, is_straight))
     return found
@@ -128,6 +133,15 @@ def _of_single_words(code: Code, timings: Sequence[Timing]) -> list[Shortfall]:
                     if controls[after].wait & (1 << write | 1 << read)
                 ]
     return found
+
+
+def _waits(code: Code, first: int, second: int) -> bool:
+    """Whether the first instruction is waited for on the way to the second, and so has read all."""
+    control, mnemonic = code.controls[first], instruction_of(code.shapes[first]).mnemonic
+    boards = (
+        0 if is_redirected(mnemonic) else 1 << control.write_barrier | 1 << control.read_barrier
+    )
+    return any(later.wait & boards for later in code.controls[first + 1 : second + 1])
 
 
 def excludes(code: Code, first: int, second: int, registers: int) -> bool:
