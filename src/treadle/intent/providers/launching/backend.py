@@ -22,11 +22,13 @@ class Alignment(NamedTuple):
     """What code may assume beyond its program's `Variant`.
 
     Each parameter among `views` has elements and a unit axis. Its address and its other strides are
-    positive multiples of `VECTOR` bytes. `multiples` has a factor of each dimension.
+    positive multiples of `VECTOR` bytes. `multiples` has a factor of each dimension. No parameter
+    among `forward` has a negative stride.
     """
 
     views: tuple[int, ...]
     multiples: tuple[int, ...]
+    forward: tuple[int, ...] = ()
 
 
 class Slot(NamedTuple):
@@ -37,6 +39,7 @@ class Slot(NamedTuple):
     | `dimension` | The dimension `position`. |
     | `scalar`, `address` | The parameter `position`, or the address of its first element. |
     | `extent`, `stride` | That parameter's, in elements, along `axis`. |
+    | `size` | That parameter's count of elements. |
     | `buffer`, `length` | The address and the element count of the buffer `position`. |
     | `status` | The address of the status word. |
     | `scratch` | The address of the instances' `scratch` bytes. |

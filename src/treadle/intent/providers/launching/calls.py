@@ -17,12 +17,11 @@ from treadle.intent.gpu.launch import Launch, Plan
 from treadle.intent.interface import trials
 from treadle.intent.interface.binding import Bound, Signature, is_written, numpy_dtype
 from treadle.intent.kir.ops import Parameter
-from treadle.intent.providers.launching.arrays import Remote, remote, stream_of
+from treadle.intent.providers.launching.arrays import Remote, callers_stream, remote
 from treadle.intent.providers.launching.backend import VECTOR, Alignment, Binary, scalar_format
 from treadle.intent.providers.launching.gpus import Gpu, word_at
 from treadle.intent.providers.launching.variants import strides_of, views_of
 from treadle.ir.core import Op
-from treadle.loom.arguments import is_tensor
 from treadle.loom.numbers import narrow
 from treadle.loom.types import SCALARS
 from treadle.support.elf import aligned
@@ -140,13 +139,10 @@ class Call:
         return self._check(memory.data_ptr(), stream)
 
     def run(self, bound: Bound) -> None:
-        views = list(views_of(bound).values())
-        if views and isinstance(views[0], Remote):
-            origins = [view.origin for view in views]  # type: ignore[attr-defined]
-            stream = stream_of(views[0].place, origins)
-            if stream is not None and is_tensor(origins[0]):
-                live = self._live(bound, [view.ctypes.data for view in views])
-                return self.on_stream(live, stream, origins[0])
+        views: list[Any] = list(views_of(bound).values())
+        if (stream := callers_stream(views)) is not None:
+            live = self._live(bound, [view.ctypes.data for view in views])
+            return self.on_stream(live, stream, views[0].origin)
         written = trials.written(self._parameters, bound.arguments).values()
         is_staged = not self._gpu.is_emulated and not any(isinstance(x, Remote) for x in views)
         if is_staged and not all(view.flags.forc for view in written):
@@ -171,9 +167,7 @@ class Call:
         with ExitStack() as stack:
             addresses: list[Any] = [view.ctypes.data for view in views.values()]
             if not any(isinstance(view, Remote) for view in views.values()):
-                spans = [
-                    _span(view, is_written(self._parameters[at])) for at, view in views.items()
-                ]
+                spans = [self._span(at, view) for at, view in views.items()]
                 starts = stack.enter_context(self._gpu.staged(spans, restore))
                 addresses = [
                     start + (address - span.ctypes.data if span.size else 0)
@@ -181,6 +175,20 @@ class Call:
                 ]
             workspace = stack.enter_context(self._gpu.allocation(self._size)) if self._size else 0
             yield partial(self._finish, self._live(bound, addresses), workspace)
+
+    def _span(self, at: int, view: NDArray[Any]) -> NDArray[np.uint8]:
+        """All bytes from a host array's lowest to its highest."""
+        low, high = byte_bounds(view) if view.size else (0, 0)
+        parameter = self._parameters[at]
+        if (
+            self._gpu.is_emulated
+            and is_written(parameter)
+            and view.ctypes.data % view.itemsize == 0
+        ):
+            low, high = low & -4, aligned(high, 4)  # An atomic swaps the word of a narrow element.
+        span = np.asarray(remote(low, [high - low], [1], np.dtype(np.uint8)))
+        span.flags.writeable = is_written(parameter)
+        return span
 
     def _finish(self, live: Sequence[Any], workspace: Any, count: int = 1) -> None:
         for _ in range(count):
@@ -242,6 +250,8 @@ class Call:
                 return packable(self._parameters[at], bound.arguments[at])
             case "extent":
                 return int(bound.arguments[at].shape[axis])
+            case "size":
+                return int(bound.arguments[at].size)
             case "stride":
                 return int(strides[at][axis])
             case "length":
@@ -256,21 +266,12 @@ def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]
     return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
-def _span(view: NDArray[Any], is_writeable: bool) -> NDArray[np.uint8]:
-    """All bytes from a host array's lowest to its highest."""
-    low, high = byte_bounds(view) if view.size else (0, 0)
-    span = np.asarray(remote(low, [high - low], [1], np.dtype(np.uint8)))
-    span.flags.writeable = is_writeable
-    return span
-
-
 def copy_to_host(device: Gpu, signature: Signature, bound: Bound) -> Bound:
     """The same call on host arrays with the same strides, alignment and overlaps."""
     views = views_of(bound)
-    arrays = [view for view in views.values() if isinstance(view, Remote)]
-    if not arrays:
+    if not any(isinstance(view, Remote) for view in views.values()):
         return bound
-    stream = stream_of(arrays[0].place, [array.origin for array in arrays]) or 0
+    stream = callers_stream(views.values()) or 0
     copies = trials.stand_ins(bound.arguments)
     for at, view in views.items():
         if not view.size:

@@ -24,6 +24,7 @@ from treadle.support.errors import Error
 from treadle.support.files import read_source
 
 _FORMAT, _VERSION = "treadle.launch", 1
+_NEEDS = ("threads", "shared", "scratch")
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -46,11 +47,7 @@ def encode(target: str, signature: Signature, executable: Executable) -> bytes:
         "atomic": sorted(signature.atomic),
         "variant": {name: program[name] for name in gpu.Variant._fields},
         "alignment": alignment._asdict(),
-        **{
-            name: value
-            for name, value in binary._asdict().items()
-            if name not in ("image", "spilled")
-        },
+        **{name: getattr(binary, name) for name in ("entry", "slots", *_NEEDS)},
         "buffers": [
             [view.type.element.name, zeroed] for _, view, zeroed in gpu.buffers_of(program)
         ],
@@ -141,7 +138,7 @@ def _decoded(document: dict[str, Any], image: bytes) -> tuple[str, Signature, Ex
     signature = Signature(document["kernel"], program, defaults)
     signature.atomic = set(document["atomic"])
     slots = tuple(Slot(*slot) for slot in document["slots"])
-    needs = (document[name] for name in ("threads", "shared", "scratch"))
+    needs = (document[name] for name in _NEEDS)
     binary = Binary(image, document["entry"], slots, *needs)
     executable = Executable(program, Plan(program), Alignment(**document["alignment"]), binary)
     return document["target"], signature, executable

@@ -11,7 +11,7 @@ from treadle.intent.interface.binding import Bound, Signature
 from treadle.intent.interface.compiled import Tuning
 from treadle.intent.interface.search import Config, Search, Trial
 from treadle.intent.interface.stages import Translation
-from treadle.intent.providers.launching.arrays import Remote, stream_of
+from treadle.intent.providers.launching.arrays import callers_stream
 from treadle.intent.providers.launching.backend import Backend, TooLarge
 from treadle.intent.providers.launching.building import Build
 from treadle.intent.providers.launching.calling import OnGpus
@@ -60,9 +60,8 @@ class GpuRunner(OnGpus):
             chip = f"{backend.name}:{device.chip}" + " emulated" * device.is_emulated
             offered = partial(backend.candidates, self._kernel.op)
             search = Search(self._kernel, self.signature, chip, self._tuning, offered)
-            arrays = [view for view in views_of(bound).values() if isinstance(view, Remote)]
-            stream = arrays and stream_of(arrays[0].place, [array.origin for array in arrays])
-            is_captured = device.is_capturing(stream or 0)  # Then nothing may be waited for.
+            stream = callers_stream(views_of(bound).values()) or 0
+            is_captured = device.is_capturing(stream)  # Then nothing may be waited for.
             trials = None if is_captured else partial(self._best, search, bound, device)
             config = search.config(bound.dimensions, trials)
             if config is None and is_captured:

@@ -17,13 +17,18 @@ from treadle.support.lazy import lazy
 
 
 class GpuStages(Generated):
-    """For row-major arrays that do not overlap: of any size and alignment, until `specialize`."""
+    """For row-major arrays that do not overlap: of any size and alignment, until `specialize`.
 
-    def __init__(self, kernel: Translation, backend: Backend) -> None:
+    With `forward`, their strides are not negative.
+    """
+
+    def __init__(self, kernel: Translation, backend: Backend, forward: bool = False) -> None:
         super().__init__(kernel, f"{backend.name}:{backend.chip}")
+        self.backend = backend
         self.suffix = ".cubin" if backend.chip.startswith("sm_") else ".hsaco"
         self._signature = Signature(kernel.name, kernel.op, kernel.defaults)
-        alignment = Alignment((), (1,) * len(self._signature.dimensions))
+        views = tuple(at for at, x in enumerate(self._signature.parameters) if x.access and forward)
+        alignment = Alignment((), (1,) * len(self._signature.dimensions), views)
         self._build = Build(kernel.op, backend, usual_variant(kernel.op), alignment, None)
 
     def specialize(self, sizes: Mapping[str, int], scalars: Mapping[str, Any]) -> None:
@@ -39,7 +44,7 @@ class GpuStages(Generated):
 
     @lazy
     def source(self) -> str:
-        return self._build.backend.source(self._build.program({}), self._build.alignment, {})
+        return self.backend.source(self._build.program({}), self._build.alignment, {})
 
     @lazy
     def executable(self) -> Executable:

@@ -71,7 +71,8 @@ def assumptions_of(signature: Signature, bound: Bound) -> tuple[Variant, Alignme
         if isinstance(name, str) and views[at].shape[axis] % lanes == 0:
             multiples[name] = max(multiples[name], lanes)
     variant = Variant(tuple(units), tuple(_overlaps(signature, views)), dense, wide)
-    return variant, Alignment(aligned, tuple(multiples.values()))
+    forward = tuple(at for at, view in views.items() if _is_forward(view))
+    return variant, Alignment(aligned, tuple(multiples.values()), forward)
 
 
 def made_up(signature: Signature, sizes: Mapping[str, int], scalars: Mapping[str, Any]) -> Bound:
@@ -102,6 +103,8 @@ def unmet(
             yield f"{name} with the stride 1 along axis {unit}, but {strides}"
         if at in variant.dense and not view.flags.c_contiguous:
             yield f"{name} in row-major order without gaps, but {strides}"
+        if at in alignment.forward and not _is_forward(view):
+            yield f"{name} with no negative stride, but {strides}"
         if _is_wide(view) and not variant.wide:
             yield f"{name} with extents and offsets below {NARROW}, but its shape is {view.shape}"
         if at in alignment.views and not _is_aligned(view, unit):
@@ -144,6 +147,10 @@ def _is_unit(view: NDArray[Any], axis: int) -> bool:
 
 def _unit(view: NDArray[Any]) -> int | None:
     return next((axis for axis in reversed(range(view.ndim)) if _is_unit(view, axis)), None)
+
+
+def _is_forward(view: NDArray[Any]) -> bool:
+    return min(strides_of(view, None), default=0) >= 0
 
 
 def _is_wide(view: NDArray[Any]) -> bool:

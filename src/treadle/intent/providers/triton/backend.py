@@ -71,9 +71,10 @@ class Triton:
         _version()
         module, options = self._module(program, alignment, config), self._options(program)
         arguments = [(each.name, each.type, each.multiple) for each in module.arguments]
+        text = f"\n{module.text}"  # Its lines keep the numbers that they have in `source`.
         failure = f"Triton could not compile {program['symbol']} for {self.chip}"
         for stages in range(options["num_stages"], 0, -1):
-            request = module.text, module.entry, arguments, module.constants, self.chip
+            request = text, module.entry, arguments, module.constants, self.chip
             settings = self.capabilities.warp, options | {"num_stages": stages}
             answer = worker(f"{__package__}.worker").ask((*request, *settings), failure)
             if isinstance(answer, str):
@@ -90,7 +91,7 @@ class Triton:
     def _module(self, program: Op, alignment: Alignment, config: Mapping[str, int]) -> Module:
         is_wanted = self.has_descriptors and not config.get("triton.pointers")
         descriptors = choose_descriptors(program, alignment) if is_wanted else {}
-        return print_module(program, alignment, descriptors)
+        return print_module(program, alignment, descriptors, not self.is_nvidia)
 
     def _options(self, program: Op) -> dict[str, Any]:
         options = {"num_warps": program["warps"], "num_stages": program["stages"]}

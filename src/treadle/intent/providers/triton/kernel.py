@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import struct
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from treadle.intent.gpu import ops as gpu
 from treadle.intent.providers.launching.backend import VECTOR, Alignment, Slot, scalar_format
 from treadle.intent.providers.printing import Code, Library, call, infix
+from treadle.intent.providers.printing.fragments import names_in
 from treadle.intent.providers.triton.arithmetic import bitcast, dtype_of
 from treadle.intent.providers.triton.atomics import Place, atomic
 from treadle.intent.providers.triton.descriptors import Descriptor
@@ -45,8 +45,13 @@ class _View(NamedTuple):
     strides: list[Code | None]  # None for 1.
 
 
-def print_module(program: Op, alignment: Alignment, descriptors: Mapping[Op, Descriptor]) -> Module:
-    return _Kernel(program, alignment, descriptors).module()
+def print_module(
+    program: Op, alignment: Alignment, descriptors: Mapping[Op, Descriptor], is_amd: bool
+) -> Module:
+    printer = _Kernel(program, alignment, descriptors)
+    if is_amd:  # There, `tl.sqrt_rn` of Triton 3.6 flushes subnormal numbers.
+        printer.exact_sqrt = "libdevice.sqrt"
+    return printer.module()
 
 
 def _spelled(type: Scalar) -> str:
@@ -79,17 +84,13 @@ class _Kernel(Fragments):
     def module(self) -> Module:
         program, body = self._program, gpu.body_of(self._program)
         entry = self.fresh(program["symbol"])
-        constants = {}
-        for op in body.ops:
-            if op.kind is gpu.PARAMETER:
-                self.codes[op.result] = Code(name := self.fresh(op["name"]), plain=True)
-                constants[name] = op["value"]
+        constants = self.constants(body)
         self._declare(body)
         for descriptor in self._descriptors.values():
             self._make(descriptor)
         self.block(body)
         code = "\n".join(self.lines)
-        words = set(re.findall(r"(?<![.\w])\w+\b(?!=)", code))
+        words = names_in(code)
         arguments = [argument for argument in self._arguments if argument.name in words]
         constants = {name: value for name, value in constants.items() if name in words}
         header = [argument.name for argument in arguments]

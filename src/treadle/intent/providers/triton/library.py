@@ -3,7 +3,9 @@
 An 8-bit float is held as its bits in an `int8`, since Triton's own conversions differ by chip.
 """
 
-TEXT = """
+from treadle.intent.providers.triton.arithmetic import TL
+
+_OWN = """
 @triton.jit
 def _maximum(a, b):
     return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
@@ -35,35 +37,17 @@ def _sigmoid(x):
 
 
 @triton.jit
+def _round_even(x):
+    low = tl.floor(x)
+    is_odd = tl.floor(0.5 * low) != 0.5 * low
+    return tl.where((x - low > 0.5) | ((x - low == 0.5) & is_odd), tl.ceil(x), low)
+
+
+@triton.jit
 def _sin_turns(x):
-    halves = libdevice.rint(2.0 * x)
+    halves = _round_even(2.0 * x)
     sine = libdevice.sin((x - 0.5 * halves) * 6.283185307179586)
     return tl.where(0.5 * halves == tl.floor(0.5 * halves), sine, -sine)
-
-
-@triton.jit
-def _saturate(x, dtype: tl.constexpr, least: tl.constexpr, end: tl.constexpr):
-    # Toward zero, into least..end, with 0 for NaN.
-    low, high = tl.full((), least, x.dtype), tl.full((), end, x.dtype)
-    inside = tl.where((x > low) & (x < high), x, 0.0).to(dtype)
-    most = ~tl.full((), int(least), dtype)
-    return tl.where(x >= high, most, tl.where(x <= low, ~most, inside))
-
-
-@triton.jit
-def _odd_f32(x):
-    # An f64 rounded to odd, so that narrowing it further rounds only once.
-    near = x.to(tl.float32)
-    back = near.to(tl.float64)
-    bits = near.to(tl.int32, bitcast=True) - (tl.abs(back) > tl.abs(x)).to(tl.int32)
-    return (bits | (back != x).to(tl.int32)).to(tl.float32, bitcast=True)
-
-
-@triton.jit
-def _odd_f64(n):
-    # The same for a 64-bit integer.
-    odd = ((n >> 11) | ((n & 2047) != 0).to(n.dtype)) << 11
-    return tl.where(tl.abs(n.to(tl.float64)) < 9007199254740992.0, n, odd).to(tl.float64)
 
 
 @triton.jit
@@ -112,19 +96,28 @@ def _any(flags):
 @triton.jit
 def _or_spare(pointers, mask, spare):
     # Triton's compare-and-swap has no mask.
-    return tl.where(mask, pointers, spare.to(pointers.dtype))
+    return tl.where(mask, pointers.to(tl.int64), spare.to(tl.int64)).to(pointers.dtype)
 
 
 @triton.jit
-def _atomic_extreme(pointers, x, mask, spare, choose, bits: tl.constexpr, sem: tl.constexpr):
-    # Triton's atomic_max and atomic_min lose NaN.
-    words = pointers.to(tl.pointer_type(bits))
+def _atomic_loop(
+    pointers, x, expected, mask, spare, combine, bits: tl.constexpr, sem: tl.constexpr
+):
+    # Any update, by compare-and-swap on the word that holds the element.
+    word: tl.constexpr = tl.uint64 if bits == tl.uint64 else tl.uint32
+    words = (pointers.to(tl.int64) & -4).to(tl.pointer_type(word))
+    shift = (pointers.to(tl.int64) & 3).to(word) * 8
     waiting = tl.full(x.shape, True, tl.int1) & mask
-    old = tl.load(words, mask=waiting, other=0, volatile=True)
+    seen = tl.load(words, mask=waiting, other=0, volatile=True)
     while _any(waiting):
-        new = choose(old.to(x.dtype, bitcast=True), x).to(x.dtype).to(bits, bitcast=True)
-        found = tl.atomic_cas(_or_spare(words, waiting, spare), old, new, sem=sem)
-        waiting = waiting & (found != old)
-        old = tl.where(waiting, found, old)
-    return old.to(x.dtype, bitcast=True)
+        old = (seen >> shift).to(bits)
+        new = combine(old.to(x.dtype, bitcast=True), x).to(bits, bitcast=True)
+        if expected is not None:
+            new = tl.where(old == expected.to(bits, bitcast=True), new, old)
+        wanted = seen ^ ((new ^ old).to(word) << shift)
+        found = tl.atomic_cas(_or_spare(words, waiting, spare), seen, wanted, sem=sem)
+        waiting = waiting & (found != seen)
+        seen = tl.where(waiting, found, seen)
+    return (seen >> shift).to(bits).to(x.dtype, bitcast=True)
 """
+TEXT = f"{_OWN}\n\n{TL.functions()}"

@@ -5,7 +5,6 @@ Nothing here loads a driver. The module is run as a worker of `treadle.gpu.worke
 
 from __future__ import annotations
 
-import linecache
 import os
 import re
 import tempfile
@@ -16,6 +15,7 @@ from io import StringIO
 from typing import Any
 
 from treadle.gpu.worker import answer_with
+from treadle.intent.providers.printing.running import defined
 
 # These would change the code or its arguments. Paths of tools stay.
 _SETTINGS = ("TRITON_", "AMDGCN_", "PTXAS_", "DISABLE_", "MLIR_", "LLVM_", "USE_IR_LOC", "NVPTX_")
@@ -51,15 +51,6 @@ def _compile(
     options: Mapping[str, Any],
 ) -> tuple[Any, ...]:
     triton: Any = import_module("triton")
-    path = f"{entry}.py"
-    linecache.cache[path] = (
-        len(text),
-        None,
-        text.splitlines(keepends=True),
-        path,
-    )  # Triton reads it.
-    names: dict[str, Any] = {"__name__": entry}
-    exec(compile(text, path, "exec", dont_inherit=True), names)
     signature = {name: type for name, type, _ in arguments} | dict.fromkeys(constants, "constexpr")
     hints = {
         (at,): [["tt.divisibility", each[2]]] for at, each in enumerate(arguments) if each[2] > 1
@@ -68,7 +59,7 @@ def _compile(
     triton.knobs.nvidia.dump_ptxas_log = True
     with redirect_stdout(log := StringIO()):
         kernel = triton.compile(
-            triton.compiler.ASTSource(names[entry], signature, constants, hints),
+            triton.compiler.ASTSource(defined(text, entry), signature, constants, hints),
             triton.backends.compiler.GPUTarget(family, name, warp),
             {**options, "sanitize_overflow": False},
         )

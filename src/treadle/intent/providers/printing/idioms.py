@@ -1,8 +1,9 @@
-"""Groups of ops that are one call in Triton."""
+"""Groups of ops that are one call in a provider."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Container
 from typing import NamedTuple
 
 from treadle.ir.core import Block, Op, Value
@@ -17,10 +18,11 @@ class Idiom(NamedTuple):
     hint: str
 
 
-def idioms_of(body: Block) -> dict[Op, Idiom]:
+def idioms_of(body: Block, functions: Container[str]) -> dict[Op, Idiom]:
     ops = [inner for op in body.ops for inner in op.walk()]
     uses = Counter(value for op in ops for value in op.uses())
-    return {op: idiom for op in ops if (idiom := _fused(op, uses) or _rounded_up(op))}
+    found = {op: _fused(op, uses) or _rounded_up(op) for op in ops}
+    return {op: idiom for op, idiom in found.items() if idiom and idiom.function in functions}
 
 
 def _made_by(value: Value, function: str) -> list[Value]:
@@ -28,16 +30,13 @@ def _made_by(value: Value, function: str) -> list[Value]:
 
 
 def _fused(op: Op, uses: Counter[Value]) -> Idiom | None:
-    """a * b + c, if both ops allow it and nothing else uses the product.
-
-    Triton's own fusion stays off: it also fuses inside AMD's math library, and spoils `pow`.
-    """
+    """a * b + c, if both ops allow it and nothing else uses the product."""
     if op.kind.lanewise != "addf" or element_of(op.result.type) not in (F32, F64):
         return None
     for product, addend in op.operands, op.operands[::-1]:
         factors = _made_by(product, "mulf") if uses[product] == 1 else []
         if factors and all("contract" in x.get("flags", ()) for x in (op, product.op) if x):
-            return Idiom("tl.fma", [*factors, addend], "total")
+            return Idiom("fma", [*factors, addend], "total")
     return None
 
 
@@ -46,5 +45,5 @@ def _rounded_up(op: Op) -> Idiom | None:
     if op.kind.lanewise == "divsi" and (terms := _made_by(op.operands[0], "addi")):
         size, one = _made_by(terms[1], "subi") or (None, None)
         if size is op.operands[1] and one and one.op and one.op.get("value") == 1:
-            return Idiom("tl.cdiv", [terms[0], op.operands[1]], "blocks")
+            return Idiom("cdiv", [terms[0], op.operands[1]], "blocks")
     return None
