@@ -21,7 +21,8 @@ def dominators(entry: Node, successors: Callable[[Node], Iterable[Node]]) -> dic
     order = reverse_postorder(entry, successors)
     number = {node: at for at, node in enumerate(order)}
     predecessors: list[list[int]] = [[] for _ in order]
-    for at, node in enumerate(order):
+    # Latest first, so that many ways into one node walk up the tree once between them.
+    for at, node in reversed(list(enumerate(order))):
         for successor in successors(node):
             predecessors[number[successor]].append(at)
     parent = [0] + [-1] * (len(order) - 1)

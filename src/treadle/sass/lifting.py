@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from treadle.ir.core import Block, Op
+from treadle.sass.dialect.conventions import is_direct_call
 from treadle.sass.dialect.function import LEPC, Function, terminator
 from treadle.sass.dialect.shapes import CONTROLS, JUMPS, WITHOUT_CONTROL
 from treadle.sass.dialect.ssa import construct
@@ -32,9 +33,9 @@ def lift(kernel: Kernel) -> Function:
 
 def lift_code(code: bytes, arch: str, name: str = "kernel") -> Function:
     """Bare code. Nothing says where its indirect branches go."""
+    function = Function(name, arch)
     if len(code) % WORD:
         raise Error(f"error: {name} has {len(code)} bytes, but an instruction has {WORD}")
-    function = Function(name, arch)
     _Lifter(function, code, {}, {}, {}).run()
     return function
 
@@ -101,8 +102,7 @@ class _Lifter:
         """Finds the MOV that holds a call's return address, and tells calls from mere jumps."""
         call = block.ops[-1]
         holders = _moves_of(block.ops, call["at"] + WORD)
-        is_direct = "target" in call.attrs and len(call["instruction"].operands) == 1
-        if is_direct and call["target"] not in self.function.subroutines:
+        if is_direct_call(call) and call["target"] not in self.function.subroutines:
             if not returns or (not holders and call.trivia.is_conditional):
                 del call.attrs["target"]
                 return

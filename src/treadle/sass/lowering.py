@@ -6,6 +6,7 @@ from bisect import bisect_left
 
 from treadle.ir.core import Block, Op
 from treadle.sass.dialect.consistency import refusal
+from treadle.sass.dialect.conventions import is_direct_call
 from treadle.sass.dialect.editing import settle
 from treadle.sass.dialect.function import LEPC, Function, last_instruction
 from treadle.sass.isa import Control, EncodingError, Immediate, Operand, Target
@@ -149,7 +150,7 @@ def _why_fixed_at_end(block: Block, last: Op) -> str | None:
         return "nothing says where an indirect branch goes"
     if flow != "call" or "taken" in end.attrs:
         return None
-    if "target" in last.attrs and len(last["instruction"].operands) > 1:
+    if "target" in last.attrs and not is_direct_call(last):
         return "a call through a pointer finds its subroutine by a fixed offset"
     following = end.attrs.get("next")
     for op in block.ops[:-2]:

@@ -150,7 +150,9 @@ def _overwritten(function: Function, need: tuple[Value, Op], writer: Op) -> Sour
 
 def _two_values(function: Function, one: tuple[Value, Op], other: tuple[Value, Op]) -> SourceError:
     problem = f"it reads {one[0]!r} from {one[0].type.name}, where {describe(other[1])} finds"
-    return refusal(function, one[1], f"{problem} {other[0]!r}", other[1])
+    return refusal(
+        function, one[1], f"{problem} {other[0]!r}: one has overwritten the other", other[1]
+    )
 
 
 def _unreached(value: Value, instead: Value | None) -> str:

@@ -16,7 +16,8 @@ from treadle.sass.isa import (
     Target,
     instruction_set,
 )
-from treadle.sass.isa.instruction import CONTROL_SHIFT, WORD
+from treadle.sass.isa.instruction import CONTROL_SHIFT
+from treadle.sass.isa.instruction import WORD as WORD
 
 WITHOUT_CONTROL = (1 << 128) - 1 ^ CONTROL_MASK
 CARRIER = "sass.inst"
