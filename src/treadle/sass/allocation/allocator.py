@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from operator import or_
 from typing import NamedTuple
 
-from treadle.sass.allocation.bundles import Bundle, Constraints, neighbours
+from treadle.sass.allocation.bundles import Bundle, bundles, neighbours
+from treadle.sass.allocation.constraints import Constraints
 from treadle.sass.allocation.colouring import Colouring, colour, pin
 from treadle.sass.allocation.lingering import lingering
 from treadle.sass.allocation.liveness import Liveness
@@ -33,12 +33,13 @@ def allocate(function: Function, pinned: bool = False) -> Allocation:
     liveness = Liveness(webs)
     # Nothing tells how long an unknown word takes, but the input's colours do not depend on that.
     is_known = all(code.shapes[at].instruction for at in code.special)
-    held = list(map(or_, liveness.holds, lingering(liveness, code))) if is_known else liveness.holds
+    held = lingering(liveness, code) if is_known else liveness.holds
     edges = neighbours(webs, held)
-    _require_proper(webs, edges)
+    if pinned:
+        _require_proper(webs, edges)
     constraints = Constraints(webs, code)
     colours, after = list(webs.homes), 0
-    for file, nodes in constraints.bundles(edges).items():
+    for file, nodes in bundles(constraints, edges).items():
         if pinned:
             colouring = _pinned(webs, nodes)
         else:

@@ -6,7 +6,8 @@ leads depends on the order of the nodes, so a few orders are tried.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from operator import attrgetter
 
 from treadle.sass.allocation.bundles import Bundle
 
@@ -19,12 +20,10 @@ _ORDERS: tuple[Callable[[Bundle], tuple[int, ...]], ...] = (
     # By their starts, ranges in straight code need no more colours than are live at once.
     lambda node: (-node.shifts.step, -len(node.lanes), node.webs[0]),
     lambda node: (-node.shifts.step, -len(node.lanes), -node.rivals.bit_count()),
-    # Taken class by class from any colouring, single registers need no more colours than it has.
-    lambda node: (node.bottom,),
 )
 
 
-def colour(nodes: Sequence[Bundle], barred: Iterable[int], is_scarce: bool) -> Colouring:
+def colour(nodes: Sequence[Bundle], barred: Collection[int], is_scarce: bool) -> Colouring:
     """A place for each node. Where registers are scarce, the one of the orders' that takes fewest."""
     fixed = _Registers()
     for node in nodes:
@@ -32,14 +31,17 @@ def colour(nodes: Sequence[Bundle], barred: Iterable[int], is_scarce: bool) -> C
             fixed.put(node, 0)
     for number in barred:
         fixed.occupants[number] = _BARRED
-    layers = _simplify(nodes, fixed.occupants.count(_BARRED))
+    layers = _simplify(nodes, len(barred))
     best = None
     for key in _ORDERS:
-        order = [node for layer in layers for node in sorted(layer, key=key)]
-        best = fixed.copy().select(order, best.height - 1 if best else _FILE) or best
-        if best and not is_scarce:
-            break
-    return (best or _compacted(fixed, order)).colouring
+        if is_scarce or not best:
+            order = [node for layer in layers for node in sorted(layer, key=key)]
+            best = fixed.copy().select(order, best.height - 1 if best else _FILE) or best
+    if not best:
+        # Taken class by class from any colouring, single registers need no more colours than it.
+        order = [node for layer in layers for node in sorted(layer, key=attrgetter("bottom"))]
+        best = fixed.copy().select(order, _FILE) or _compacted(fixed, order)
+    return best.colouring
 
 
 def pin(nodes: Sequence[Bundle]) -> Colouring | Bundle:
@@ -55,7 +57,7 @@ def pin(nodes: Sequence[Bundle]) -> Colouring | Bundle:
 def _simplify(nodes: Sequence[Bundle], barred: int) -> list[list[Bundle]]:
     """The movable nodes in layers, of which each is sure of a place if those before it have one.
 
-    The first layer is what could not be simplified.
+    The first layer is what is left when a round takes away few. For those, select can only hope.
     """
     present = sum(node.own for node in nodes)
     left = [node for node in nodes if len(node.shifts) > 1]
@@ -70,10 +72,10 @@ def _simplify(nodes: Sequence[Bundle], barred: int) -> list[list[Bundle]]:
                 present ^= node.own
             else:
                 kept.append(node)
-        if not layer:
-            return [left, *layers[::-1]]
         layers.append(layer)
         left = kept
+        if len(layer) * 8 <= len(kept):
+            return [left, *layers[::-1]]
 
 
 def _compacted(registers: _Registers, order: list[Bundle]) -> _Registers:

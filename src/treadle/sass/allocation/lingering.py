@@ -20,9 +20,11 @@ from treadle.sass.schedule.kinds import GROUP, PIPES
 from treadle.sass.schedule.scoreboards import Scoreboards
 from treadle.sass.schedule.timing import GUARDED_WAW, WAR, WAW, timings_for
 
+_Levels = list[tuple[int, int]]  # Distances in cycles, each with the definitions that need it.
+
 
 def lingering(liveness: Liveness, code: Code) -> list[int]:
-    """For each web, the definitions that should keep off its register."""
+    """For each web, all the definitions that must keep off its register, live or lingering."""
     webs = liveness.webs
     found = list(liveness.holds)
     boards = Scoreboards(code, timings_for(code.arch))
@@ -34,7 +36,8 @@ def lingering(liveness: Liveness, code: Code) -> list[int]:
             if webs.homes[web].file in ("UR", "UP"):
                 found[web] |= written
     for web in webs.definitions:
-        found[web] &= ~webs.in_register[webs.homes[web].index]
+        if shared := found[web] & webs.in_register[webs.homes[web].index]:
+            found[web] ^= shared & ~liveness.holds[web]
     return found
 
 
@@ -100,47 +103,49 @@ class _Pipelines:
                     skipped += 1
                 own = (1 << mask.bit_count()) - 1 << webs.firsts[at] + skipped
                 self.writers[name, bool(shape.kept)] |= own
-        self.delays = cache(self._delays)
+        self.delays: dict[str, dict[str, tuple[int, _Levels]]] = defaultdict(dict)
         self.entering = cache(self._entering)
 
     def add_to(self, found: list[int]) -> None:
-        code, of, clock = self.code, self.webs.of, self.clock
-        for start in code.order:
-            end = code.ends[start]
+        ops, of, delays, clock = self.webs.ops, self.webs.of, self.delays, self.clock
+        for start in self.code.order:
+            end = self.code.ends[start]
             for at in range(start, end + 1):
-                op, timing, stall = self.webs.ops[at], self.timings[at], clock[at + 1] - clock[at]
-                wait = GUARDED_WAW if op.trivia.kept else WAW
+                op, timing, stall = ops[at], self.timings[at], clock[at + 1] - clock[at]
+                overwriting = GUARDED_WAW if op.trivia.kept else WAW
                 for kind, classes, fixed, values in (
                     (WAR, timing.all_reads, timing.reads, op.operands),
-                    (wait, timing.all_writes, timing.writes, op.results),
+                    (overwriting, timing.all_writes, timing.writes, op.results),
                 ):
-                    for mask, name in classes:
-                        delays = self.delays(kind, name) if mask & fixed else ()
-                        if not delays or delays[0][0] <= stall:
-                            continue
-                        window = self._window(at + 1, end, delays[0][0] - stall)
-                        spoilers = None
-                        for value in values:
-                            if value.type.bit & mask and found[of[value]] & window != window:
-                                if spoilers is None:
-                                    spoilers = self._spoilers(at, end, stall, delays)
-                                found[of[value]] |= spoilers
+                    for mask, name in classes if fixed else ():
+                        longest, levels = delays[kind].get(name) or self._delays(kind, name)
+                        if longest > stall and mask & fixed:
+                            webs = [of[value] for value in values if value.type.bit & mask]
+                            self._hold(at, end, webs, levels, found)
 
-    def _spoilers(self, at: int, end: int, stall: int, delays: list[tuple[int, int]]) -> int:
-        found = 0
-        for cycles, writers in delays:
-            if cycles > stall:
-                found |= self._window(at + 1, end, cycles - stall) & writers
-        return found
+    def _hold(self, at: int, end: int, webs: list[int], levels: _Levels, found: list[int]) -> None:
+        """Most often the longest delay has no definition within its reach that is not yet held."""
+        stall = self.clock[at + 1] - self.clock[at]
+        window = self._window(at + 1, end, levels[0][0] - stall)
+        held = window
+        for web in webs:
+            held &= found[web]
+        exposed, spoilers = window ^ held, 0
+        for cycles, writers in levels if exposed else ():
+            if cycles > stall and exposed & writers:
+                spoilers |= self._window(at + 1, end, cycles - stall) & writers
+        for web in webs if spoilers else ():
+            found[web] |= spoilers
 
-    def _delays(self, kind: str, name: str) -> list[tuple[int, int]]:
-        """The definitions that need each distance from an access of this class, longest first."""
+    def _delays(self, kind: str, name: str) -> tuple[int, _Levels]:
+        """The longest distance that a write needs from an access of this class, and then all."""
         chip, found = timings_for(self.code.arch), defaultdict[int, int](int)
         for (other, is_guarded), writers in self.writers.items():
             if other.split()[1] == name.split()[1]:
                 own_kind = GUARDED_WAW if is_guarded and kind == WAW else kind
                 found[chip.needed(own_kind, name, other)] |= writers
-        return sorted(found.items(), reverse=True)
+        delays = self.delays[kind][name] = max(found, default=0), sorted(found.items())[::-1]
+        return delays
 
     def _window(self, start: int, end: int, cycles: int) -> int:
         """The definitions that may issue in under so many cycles from `start`, whose block has `end`."""

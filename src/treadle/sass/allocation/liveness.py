@@ -6,8 +6,6 @@ is a test of it.
 
 from __future__ import annotations
 
-from bisect import bisect_right
-
 from treadle.sass.allocation.webs import Webs, members
 
 
@@ -29,8 +27,6 @@ class Liveness:
             results = webs.owners[webs.firsts[at] : webs.block_firsts[caller + 1]]
             for web in set(self._named(webs.graph.live_out(caller, self._live_in))) - {*results}:
                 self.holds[web] |= inner[callee]
-        if webs.function.is_entry and webs.graph.blocks[0].args:
-            self._free_undefined(inner)
 
     def entering(self, blocks: list[int]) -> list[int]:
         """The webs that are live into any of these blocks."""
@@ -94,25 +90,3 @@ class Liveness:
                     inner[root] |= own[at] | (inner[webs.callees[at]] if at in webs.callees else 0)
             if inner == before:
                 return inner
-
-    def _free_undefined(self, inner: dict[int, int]) -> None:
-        """A kernel starts with nothing in its registers, so a web needs none until it is written.
-
-        Without this a first write under a guard would be live from the entry. A uniform register
-        may be written by threads that are elsewhere, and is left alone.
-        """
-        webs, graph = self.webs, self.webs.graph
-        own = [webs.in_block(at) for at in range(len(graph.blocks))]
-        called = 0
-        for caller, callee in webs.callees.items():
-            own[caller] |= inner[callee]
-            called |= inner[callee]
-        onward = graph.live_in(own, [0] * len(own))
-        for arg in graph.blocks[0].args:
-            web, reached = webs.of[arg], 0
-            if arg.type.file in ("R", "P") and not webs.definitions[web] & called:
-                for at in members(webs.definitions[web] ^ 1 << web):
-                    block = bisect_right(webs.block_firsts, at) - 1
-                    earlier = webs.in_block(block) & (1 << at) - 1
-                    reached |= own[block] & ~earlier | graph.live_out(block, onward)
-                self.holds[web] &= reached

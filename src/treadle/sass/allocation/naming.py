@@ -9,38 +9,68 @@ from typing import NamedTuple
 
 from treadle.sass.allocation.webs import Webs
 from treadle.sass.dialect import Location, Shape
+from treadle.sass.dialect.registers import FILES
 from treadle.sass.dialect.ssa import construct
-from treadle.sass.isa.fields import FILES, Field
+from treadle.sass.isa import InstructionSet, fields
+from treadle.sass.isa.fields import Field
 from treadle.sass.isa.forms import GUARD_SHIFT, Form
-from treadle.sass.schedule.code import Code
+from treadle.sass.schedule.code import Code, instruction_of
+from treadle.sass.schedule.registers import uniform_limit
 
 _GUARD = Field("P", ((GUARD_SHIFT, 3, 0),))
 
 
+class _Spellings(dict[int, int]):
+    """The bits that put each number into a field. `rest` has the word's other bits."""
+
+    def __init__(self, field: Field) -> None:
+        self._field = field
+        self.rest = ~field.mask
+
+    def __missing__(self, number: int) -> int:
+        bits = self[number] = self._field.place(number) or 0
+        return bits
+
+
+_spellings = cache(_Spellings)
+
+
 class Slots(NamedTuple):
-    """By position in `Instruction.registers()`: each field, and the pairs of them that overlap."""
+    """A form's register fields, by position in `Instruction.registers()`.
 
-    fields: list[Field]
-    shared: list[tuple[int, int]]
+    `shared` has the positions that must keep their distance: two whose bits overlap, or one that
+    is both read and written. `narrow` has those that cannot name every register of their file.
+    """
 
-
-@cache
-def slots_of(form: Form, is_guarded: bool) -> Slots:
-    fields = [_GUARD] * is_guarded + [field for field in form.fields if field.kind in FILES]
-    pairs = combinations(enumerate(fields), 2)
-    return Slots(fields, [(at, to) for (at, one), (to, other) in pairs if one.mask & other.mask])
+    spellings: list[_Spellings]
+    shared: list[tuple[int, ...]]
+    narrow: list[int]
 
 
-@cache
-def capacity(field: Field) -> int:
-    """How many registers from the first a field can name. One of a rare kind counts as none."""
-    (_, width, shift), *rest = field.runs or ((0, 0, 0),)
-    return 0 if rest or shift or field.bias or field.sign else (1 << width) - 1
+def slots_of(isa: InstructionSet, shape: Shape) -> Slots:
+    return _slots(isa.form(shape.word), bool(instruction_of(shape).guard), isa.chip)
 
 
 @cache
-def _placed(field: Field, number: int) -> tuple[int, int]:
-    return ~field.mask, field.place(number) or 0
+def _slots(form: Form, is_guarded: bool, chip: str) -> Slots:
+    named = [
+        pair for pair in zip(form.fields, form.roles, strict=True) if pair[0].kind in fields.FILES
+    ]
+    own = [_GUARD] * is_guarded + [field for field, _ in named]
+    shared: list[tuple[int, ...]] = [
+        (at,)
+        for at, (_, role) in enumerate(named, is_guarded)
+        if any(map(all, (role.usual, *role.options.values())))
+    ]
+    pairs = combinations(enumerate(own), 2)
+    shared += [(at, to) for (at, one), (to, other) in pairs if one.mask & other.mask]
+    narrow = [at for at, field in enumerate(own) if field.kind in FILES and _is_narrow(field, chip)]
+    return Slots([_spellings(field) for field in own], shared, narrow)
+
+
+def _is_narrow(field: Field, chip: str) -> bool:
+    count = uniform_limit(chip) if field.kind == "UR" else len(FILES[field.kind])
+    return any(field.place(number) is None for number in (0, 1, count - 1))
 
 
 def write_back(webs: Webs, code: Code, colours: Sequence[Location]) -> None:
@@ -52,13 +82,12 @@ def write_back(webs: Webs, code: Code, colours: Sequence[Location]) -> None:
         if shape.accesses:
             reads = [colours[of[value]] for value in op.operands[: len(shape.reads)]]
             writes = [colours[of[value]] for value in op.results[: len(shape.writes)]]
-            fields = slots_of(function.isa.form(shape.word), bool(shape.instruction.guard)).fields
-            word, taken = shape.word, [0, 0]
+            spellings = slots_of(function.isa, shape).spellings
+            word, sides, taken = shape.word, (reads, writes), [0, 0]
             for _, _, width, written, position, _, _ in shape.accesses:
                 if position is not None:
-                    first = (writes if written else reads)[taken[written]]
-                    kept, bits = _placed(fields[position], first.number)
-                    word = word & kept | bits
+                    field = spellings[position]
+                    word = word & field.rest | field[sides[written][taken[written]].number]
                 taken[written] += width
             shape = function.shapes[word]
             if shape.kind is not op.kind or shape.reads != reads or shape.writes != writes:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from treadle.ir.core import Value
-from treadle.sass.allocation.bundles import Constraints, neighbours
+from treadle.sass.allocation.bundles import neighbours
+from treadle.sass.allocation.constraints import Constraints
 from treadle.sass.allocation.lingering import lingering, while_split
 from treadle.sass.allocation.liveness import Liveness
 from treadle.sass.allocation.webs import Webs
@@ -20,7 +21,8 @@ class Spare:
     """Made from a settled function before any edit, whose values and places it goes on to use."""
 
     def __init__(self, function: Function) -> None:
-        self._code = code = snapshot(function)
+        self._arch = function.arch
+        code = snapshot(function)
         code.require_known()
         self._webs = webs = Webs(function)
         liveness = Liveness(webs)
@@ -28,7 +30,7 @@ class Spare:
         for written, touched in while_split(liveness, code):
             for web in touched:
                 held[web] |= written
-        self._edges = neighbours(webs, [a | b for a, b in zip(held, liveness.holds, strict=True)])
+        self._edges = neighbours(webs, held)
         self._occupants = list(webs.in_register)
         self._constraints = Constraints(webs, code)
 
@@ -44,7 +46,8 @@ class Spare:
         webs = [self._webs.of[value] for value in values]
         if not self._constraints.fixed.isdisjoint(webs):
             return None
-        free = FILES[file][: self._count(file)]
+        counts = {"R": self._constraints.counts["R"], "UR": uniform_limit(self._arch)}
+        free = FILES[file][: counts.get(file)]
         barred = self._constraints.barred(file)
         for first in range(0, len(free) - len(webs) + 1, min(1 << (len(webs) - 1).bit_length(), 4)):
             pairs = list(zip(webs, free[first:], strict=False))
@@ -56,12 +59,6 @@ class Spare:
                     self._occupants[at.index] |= self._webs.definitions[web]
                 return [at for _, at in pairs]
         return None
-
-    def _count(self, file: str) -> int:
-        """Uniform registers and predicates cost nothing, unless unseen code may be using them."""
-        if file == "R" or self._constraints.is_open:
-            return self._constraints.counts[file]
-        return uniform_limit(self._code.arch) if file == "UR" else len(FILES[file])
 
     @lazy
     def _members(self) -> dict[int, list[Value]]:
