@@ -142,6 +142,17 @@ KERNELS = {
         "    y[r, rows, :] = I.matmul(x[r, rows, :], w[:, :], acc_dtype=I.f32)",
         {"B": 3, "T": 250, "D": 20},
     ),
+    "norm_gradients": (
+        "x In f32 R C, y Out f32 R C, w Out f32 C",
+        "v = x[:, :] * I.reduce.max(x[:, :], axis=1)[:, None]\n"
+        "y[:, :] = v\nw[:] = I.reduce.sum(v, axis=0)",
+        {"R": 300, "C": 200},
+    ),
+    "square_rows": (
+        "x In f32 N N, y Out f32 N N",
+        "y[:, :] = x[:, :] - I.reduce.max(x[:, :], axis=1)[:, None]",
+        {"N": 70},
+    ),
 }  # fmt: skip
 _DTYPES = {"f32": np.float32, "i32": np.int32, "index": np.int64}
 

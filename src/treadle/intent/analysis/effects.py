@@ -56,6 +56,17 @@ def parameters_of(kernel: Op) -> dict[Value, kir.Parameter]:
     return dict(zip(args, kernel["parameters"], strict=True))
 
 
+def usual_units(kernel: Op) -> tuple[int | None, ...]:
+    """Each parameter's axis of stride one, if it is row-major unless declared otherwise."""
+    units: list[int | None] = []
+    for parameter in kernel["parameters"]:
+        strides = parameter.strides or [None] * len(parameter.shape)
+        declared = [axis for axis, stride in enumerate(strides) if stride == 1]
+        free = [axis for axis, stride in enumerate(strides) if stride is None]
+        units.append(max(declared or free, default=None))
+    return tuple(units)
+
+
 def name_of(source: Value, kernel: Op) -> str:
     """What a message calls a view or a tensor."""
     if parameter := parameters_of(kernel).get(source):

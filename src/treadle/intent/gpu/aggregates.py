@@ -40,7 +40,7 @@ from treadle.intent.gpu.memory import define, held
 from treadle.intent.gpu.structure import labels_of, sides_of
 from treadle.intent.gpu.survey import summed_extents
 from treadle.intent.kir import ops as kir
-from treadle.ir.core import Op
+from treadle.ir.core import Op, Value
 from treadle.loom.types import F16, F32, F64, I32, I64, Scalar
 
 DOT_SIDE = 16  # The least extent of a `gpu.dot`.
@@ -111,11 +111,22 @@ def dot_type(op: Op, capabilities: gpu.Capabilities) -> Scalar | None:
     """The operand type of the `gpu.dot` that can do a contraction, if there is one."""
     source, result = element(op["lhs"]), element(op.result)
     if source.family == "float":
+        narrow = set(map(_before_widening, op.operands))  # Their products are exact in an f32.
+        source = narrow.pop() if len(narrow) == 1 and source is F32 else source
         source = F16 if source.bits == 8 else source
         fits = result.family == "float" and (result is F64) == (source is F64)
     else:
         fits = op["signed"] and result.family != "float" and result.bits <= 32
     return source if fits and source.name in capabilities.dots else None
+
+
+def _before_widening(value: Value) -> Scalar:
+    op = value.op
+    inner = op.regions[0].entry.ops if op and op.kind is kir.MAP else []
+    widens = len(inner) == 2 and inner[0].kind.lanewise == "extf"
+    return element(
+        inner[0].operands[0] if widens and inner[1].operands == inner[0].results else value
+    )
 
 
 def _contract(c: Construction, op: Op, position: Position) -> Fragments:
@@ -157,7 +168,7 @@ def _product(
     def step(inner: Position, addend: Fragment) -> Fragment:
         [k], guards = lanes_of(at.index for at in inner), guards_of(inner)
         x, y = (b.masked(b.convert(x, type), guards, b.constant(0, type)) for x in operands(inner))
-        if 0 in (x.number, y.number):
+        if c.skipping and 0 in (x.number, y.number):
             return addend
         xs = b.spread(x, (m, k)), b.spread(y, (k, n)), b.spread(addend, lanes)
         scopes = {each.scope for each in xs}

@@ -57,7 +57,7 @@ class _Pending:
     def is_apart(self, access: Op, loop: Op) -> bool:
         """Whether later trips of a loop keep away from what an access has touched."""
         if loop.get("independent") and _view(access) not in self.buffers:
-            return access.get("ordering", "relaxed") == "relaxed"
+            return not _is_ordering(access)
         counter = loop.regions[0].entry.args[0] if loop.name == "scf.for" else None
         own = {at for at, x in enumerate(access["coordinates"] or ()) if x is counter}
         for other in loop.walk():
@@ -69,7 +69,7 @@ class _Pending:
 
     def meet(self, earlier: Op, later: Op) -> bool:
         a, b = _view(earlier), _view(later)
-        if any(op.get("ordering", "relaxed") != "relaxed" for op in (earlier, later)):
+        if _is_ordering(earlier) or _is_ordering(later):
             return True  # It orders all of the instance's accesses, not just one thread's.
         if earlier.kind is later.kind is gpu.LOAD:
             return False
@@ -97,6 +97,10 @@ class _Pending:
 def _view(access: Op) -> Value:
     view: Value = access["view"]
     return view.op["view"] if view.op else view
+
+
+def _is_ordering(access: Op) -> bool:
+    return bool(access.get("ordering", "relaxed") != "relaxed")
 
 
 def _stale(access: Op) -> Op:

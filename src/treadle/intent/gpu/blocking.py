@@ -10,6 +10,9 @@ The columns of a configuration are these. One that a row leaves out is chosen fo
     group     the row tiles that go through the column tiles together
     slice     the length of a fold's slices, if it has products
     warps, stages   passed on to the provider
+
+`settings` adds what follows from the kernel alone: the `least` block that holds an axis, whether
+to ask if sizes are `even` multiples of their blocks, and the `width` of a product's operands.
 """
 
 from __future__ import annotations
@@ -56,6 +59,7 @@ _STREAMS = [
 ]
 _COLUMNS = {*_PLAIN, *_PRODUCT, *_FOLD, "group", "shallow"} - {"least", "even"}
 _LARGEST = 1 << 15
+_LIMITS = {"block": _LARGEST, "chunk": _LARGEST, "whole": _LARGEST, "warps": 32}
 _FEATURES = 128  # What the table takes a fold's other axes to be, in judging shared memory.
 _SEGMENTS = 32  # A block has at most this many runs of elements that lie side by side.
 _STATE = 32  # The columns of a region scan's state that one instance has.
@@ -119,10 +123,10 @@ def settings(kernel: Op, capabilities: gpu.Capabilities, config: Config) -> dict
     for name, number in config.items():
         if name not in _COLUMNS:
             raise Error(f"error: a GPU configuration has no '{name}'; it has {sorted(_COLUMNS)}")
-        free = name in ("stages", "group")
-        if not 1 <= number <= _LARGEST or not (free or number == power_of_two(number)):
+        free, most = name in ("stages", "group"), _LIMITS.get(name, 512)
+        if not 1 <= number <= most or not (free or number == power_of_two(number)):
             wanted = "a number" if free else "a power of two"
-            raise Error(f"error: '{name}' must be {wanted} from 1 to {_LARGEST}, not {number}")
+            raise Error(f"error: '{name}' must be {wanted} from 1 to {most}, not {number}")
     (row, *_), width = _rows(kernel, capabilities)
     found = dict(_PLAIN)
     views = filter(is_view, kernel.regions[0].entry.args)
@@ -146,6 +150,8 @@ def cuts_of(c: Construction, axes: Sequence[Label], survey: Survey, grid: bool) 
         return _product_cuts(c, axes, survey, rows, columns, grid)
     config, contiguous = c.config, survey.contiguous(axes)
     outer, inner = volume(context_lanes(c)), _inner_volume(c, axes, survey)
+    if axes[0] in survey.repeating and (size := _fit(c, axes[0].extent, config["whole"] // outer)):
+        return [Cut((axes[0],), size)]
     most = config["block"] if grid else config["chunk"]
     room = (min(most, _SERIAL) if survey.loops and inner == 1 and grid else most) // outer // inner
     if len(axes) > 1 and inner == 1 and c.capabilities.flat_views and survey.is_flat(axes):

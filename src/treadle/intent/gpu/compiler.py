@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle.intent.analysis.bounds import DIMENSION_LIMIT
+from treadle.intent.analysis.effects import usual_units
 from treadle.intent.gpu import aggregates, control, elements, grid, histograms, ownership
 from treadle.intent.gpu import ops as gpu
 from treadle.intent.gpu.barriers import add_barriers
@@ -34,13 +35,7 @@ _RULES = Rules(
 
 def usual_variant(kernel: Op) -> gpu.Variant:
     """For arrays that do not overlap and, unless declared otherwise, have contiguous rows."""
-    units: list[int | None] = []
-    for parameter in kernel["parameters"]:
-        strides = parameter.strides or [None] * len(parameter.shape)
-        declared = [axis for axis, stride in enumerate(strides) if stride == 1]
-        free = [axis for axis, stride in enumerate(strides) if stride is None]
-        units.append(max(declared or free, default=None))
-    return gpu.Variant(tuple(units))
+    return gpu.Variant(usual_units(kernel))
 
 
 def construct(
@@ -113,7 +108,8 @@ def _arguments(c: Construction, arguments: Sequence[Any] | None) -> None:
             shape = [n if isinstance(n, int) else c.at(n).value for n in shape_of(old)]
             new = Value(Shaped("view", shape, type), old.name)
             extents = list(map(c.extent, shape_of(old)))
-            c.views[old] = View(new, extents, old in c.structure.dense)
+            constant = not c.structure.among(old, c.structure.written)
+            c.views[old] = View(new, extents, old in c.structure.dense, constant)
         else:
             new = Value(I32 if dimension and not wide else type, old.name)
             x = b.fragment(new, (), type, b.root)

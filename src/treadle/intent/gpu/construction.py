@@ -145,6 +145,7 @@ class Construction:
         self.shares: dict[Op, Share] = {}  # The sums of which this instance does a part.
         self.counted: dict[Op, Any] = {}  # The memory of histograms that instances have shared.
         self.buffers: list[tuple[Value, Fragment, bool, bool]] = []
+        self.skipping = False  # Whether a product with zeros counts as zero, whatever else it has.
         self.private = True  # Whether other instances run the same ops.
         self.sites: dict[gpu.Site, int] = {}
         self.settled: set[Op] = set()  # Divisions that the launch has checked.

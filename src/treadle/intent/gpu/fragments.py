@@ -64,8 +64,8 @@ class Fragment:
     """A scalar, or a fragment over `lanes`, whose elements have `type`.
 
     `number` is a constant's. The host can compute one that is `early`, and `hint` is what it is in
-    the call at hand. It is zero wherever one of `zeroed` is false. `parts` says how a sum or a
-    product that cannot wrap was made.
+    the call at hand. It is zero wherever one of `zeroed` is false. `parts` says how it was made, if
+    that was by a sum or a product that cannot wrap, or by converting a float.
     """
 
     __slots__ = (
@@ -328,7 +328,7 @@ class Builder:
             if None not in (hints := [x.hint for x in xs]):
                 made.hint = evaluate(function, [n or 0 for n in hints], source, result, attrs)
         if function in ("extf", "fptrunc"):
-            made.zeroed = xs[0].zeroed
+            made.zeroed, made.parts = xs[0].zeroed, (function, xs)
         return made
 
     def _derived(
@@ -448,6 +448,8 @@ class Builder:
         """A float as another float, or an integer as another number."""
         if x.type is type:
             return x
+        if x.parts and x.parts[0] == "extf":
+            return self.convert(x.parts[1][0], type)
         if x.type.family == "float":
             x = self.apply("extf", x, to=F32) if x.type.bits == type.bits else x
             return self.apply("extf" if type.bits > x.type.bits else "fptrunc", x, to=type)

@@ -69,7 +69,9 @@ def _independent(c: Construction, ops: Ops, whole: Survey) -> list[Ops]:
         return [ops]
     joined: set[int] = set()  # The segments that go with the one before.
     for (i, first), (j, second) in combinations(enumerate(surveys), 2):
-        sharing = common and {x.op for x in first.sums} & {x.op for x in second.sums}
+        sharing = common - whole.repeating and {x.op for x in first.sums} & {
+            x.op for x in second.sums
+        }
         if sharing or first.steps[-1].kind is kir.CHECK or first.meets(second):
             joined.update(range(i + 1, j + 1))
     groups: list[Ops] = []

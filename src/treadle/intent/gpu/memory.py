@@ -19,7 +19,7 @@ from treadle.intent.gpu.construction import (
     guards_of,
     lanes_at,
 )
-from treadle.intent.gpu.fragments import Fragment, Lanes, lanes_of, type_of, volume
+from treadle.intent.gpu.fragments import Fragment, Lanes, deepest, lanes_of, type_of, volume
 from treadle.intent.gpu.structure import labels_of, shape_of
 from treadle.ir.core import Op, Value
 from treadle.ir.table import OpKind
@@ -30,11 +30,12 @@ _SHORT = 4096  # An extent that is known to be no longer gets this much room wit
 
 
 class View(NamedTuple):
-    """A parameter. `extents` is empty for a part of the workspace, which is never a box."""
+    """A parameter, which is `constant` if nothing can write it; or a buffer, with no `extents`."""
 
     value: Value
     extents: Sequence[Fragment] = ()
     dense: bool = False
+    constant: bool = False
 
     def locate(self, c: Construction, indices: Sequence[Fragment]) -> tuple[View, list[Fragment]]:
         """A view and coordinates in it; the flat ones, if these are the digits of a flat index."""
@@ -45,7 +46,9 @@ class View(NamedTuple):
             return self, list(indices)
         total = c.b.product(radices)
         type = Shaped("view", [total.value], self.value.type.element)
-        return View(c.b.shared(gpu.FLAT, [self.value], type, {c.b.root}), [total]), [index]
+        return View(
+            c.b.shared(gpu.FLAT, [self.value], type, {c.b.root}), [total], True, self.constant
+        ), [index]
 
 
 def access(
@@ -83,10 +86,14 @@ def access(
     if kind is gpu.LOAD:
         needs |= {c.place.scope.surviving(), c.group.surviving()}
     types = [type_of(lanes, type)] * (kind is not gpu.STORE)
-    op, scope = b.emit(kind, operands, types, (), needs, kind is gpu.LOAD, **data)
-    if kind is gpu.STORE:
-        return mask
-    result = b.fragment(op.result, lanes, type, scope)
+    if view.constant and kind is gpu.LOAD:
+        value, scope = b.shared(kind, operands, types[0], needs, **data), deepest(needs)
+    else:
+        op, scope = b.emit(kind, operands, types, (), needs, kind is gpu.LOAD, **data)
+        if kind is gpu.STORE:
+            return mask
+        value = op.result
+    result = b.fragment(value, lanes, type, scope)
     result.zeroed = frozenset(() if "fill" in given or kind is gpu.ATOMIC else guards)
     return result
 
@@ -223,7 +230,7 @@ def sweep(
     taken = (*context_lanes(c), *lanes_at([*given.values()]))
     if len(free) == 1 and (all_of := c.whole(shape[free[0]], taken)):
         return sweep(c, shape, {**given, free[0]: all_of}, visit)
-    size = max(c.config["block"] // volume(taken), 1)
+    size = max(c.config["chunk"] // volume(taken), 1)
     with tiles(c, [shape[axis] for axis in free], size, independent=True) as (_, position):
         return sweep(c, shape, {**given, **dict(zip(free, position, strict=True))}, visit)
 

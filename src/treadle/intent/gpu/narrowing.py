@@ -133,8 +133,11 @@ def _is_idle(
     forced: Mapping[Value, bool],
 ) -> bool:
     """Whether a slice in which the masks have these values is summed up as the identity."""
+    outer, c.skipping = c.skipping, True
     with c.b.nested(), c.within():
         start = _any_start(c, extent)
         values = summary(start, Part(start, extent, False, forced))
         triples = zip(values, op["identities"], positions, strict=True)
-        return all(c.at(value, at) is c.at(identity, at) for value, identity, at in triples)
+        idle = all(c.at(value, at) is c.at(identity, at) for value, identity, at in triples)
+    c.skipping = outer
+    return idle

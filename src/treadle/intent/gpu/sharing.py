@@ -28,9 +28,9 @@ from treadle.intent.gpu.construction import (
 )
 from treadle.intent.gpu.fragments import Fragment, lanes_of
 from treadle.intent.gpu.histograms import count_into, word_of
-from treadle.intent.gpu.memory import Stored, access
+from treadle.intent.gpu.memory import Stored, access, context_lanes
 from treadle.intent.gpu.ownership import Workset, is_prologue, leads
-from treadle.intent.gpu.structure import Structure, is_view, shape_of
+from treadle.intent.gpu.structure import Label, Structure, is_view, shape_of
 from treadle.intent.gpu.survey import Access, summed_extents, survey_of
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Op
@@ -39,6 +39,7 @@ from treadle.loom.types import I32, I64
 RESIDENT = 4  # The instances that keep one processor busy.
 _LEAST = 1 << 15  # The elements of a sum that are worth an instance.
 _DEEP = 512  # The same for the depth of a product of matrices.
+_GATHERED = 1 << 19  # The most elements of parts that the last instance should have to read.
 _TURNS = 32  # The most instances for one iteration of a parallel loop.
 _RUN = 64  # And for the positions of a region scan.
 
@@ -108,8 +109,11 @@ def _scan(c: Construction, work: Workset, tiles: Fragment) -> Shared | None:
 
 
 class _Sums(NamedTuple):
+    """`wholes` are the axes of the results that the grid does not cut."""
+
     c: Construction
     sums: Sequence[Access]
+    wholes: Sequence[Label]
     tiles: Fragment
     parts: Fragment
 
@@ -117,6 +121,10 @@ class _Sums(NamedTuple):
         """Does this instance's part; and if it is the last to, the `rest`, which has the sums."""
         c, b, totals = self.c, self.c.b, []
         c.place = c.place._replace(scope=b.scope)
+        for label in self.wholes:
+            at = c.whole(label.extent, context_lanes(c))
+            assert at is not None
+            c.bound = {**c.bound, label: at}
         for op, labels in self.sums:
             if op.kind is kir.HISTOGRAM:
                 memory = Stored(c, shape_of(op.result), word_of(op), (), {}, False, zeroed=True)
@@ -165,44 +173,57 @@ class _Sums(NamedTuple):
 
 
 def _sums(c: Construction, work: Workset, tiles: Fragment) -> Shared | None:
-    """The sums of a workset, if they are worth sharing and all of them can be."""
-    b, survey, labels = c.b, work.survey, {x for cut in work.cuts for x in cut.labels}
+    """The instances take parts of the outermost sums, if all of those allow it."""
+    b, survey = c.b, work.survey
     histograms = [Access(op, ()) for op in survey.steps if op.kind is kir.HISTOGRAM]
     sums = [*survey.sums, *histograms]
-    if not sums or (histograms and work.cuts) or survey.repeating.intersection(survey.separable):
+    if not sums or (histograms and work.cuts):
         return None
     if any(step.regions or step.kind is kir.CHECK for step in survey.steps):
         return None
-    if not all(set(own) <= labels and _stands_alone(c.structure, op) for op, own in sums):
+    recipes = [_recipes(c.structure, op) for op, _ in sums]
+    inner = {op for each in recipes for op in each or ()}
+    # A sum within another is divided with it only if it runs along an axis of that one.
+    if None in recipes or any((op in inner) != (None in labels) for op, labels in sums):
         return None
-    products = any(cut.paired for cut in work.cuts)
-    grain = _DEEP if products else max(_LEAST // prod(cut.size for cut in work.cuts), 1)
+    sums = [each for each in sums if each.op not in inner]
     extents = [summed_extents(op) for op, _ in sums]
     if not all(c.structure.is_early(extent) for each in extents for extent in each):
         return None
+    size, tiled = prod(cut.size for cut in work.cuts), {x for cut in work.cuts for x in cut.labels}
+    wholes = list(dict.fromkeys(x for _, own in sums for x in own if x and x not in tiled))
+    for label in wholes:
+        room = c.config["whole"] // size
+        free = set(survey.separable) - {*survey.ordered, *survey.counters.values()}
+        whole = label in free and c.structure.is_early(label.extent)
+        if not (found := whole and c.sizes.fit(c.extent(label.extent), room, c.config["least"])):
+            return None
+        size *= found
+    products = any(cut.paired for cut in work.cuts)
+    grain = _DEEP if products else max(_LEAST // size, 1)
     lengths = [b.apply("maxsi", b.product(map(c.extent, each)), 0) for each in extents]
     wanted = c.capabilities.processors * (1 if products else RESIDENT)
-    parts = _parts(c, wanted, tiles, *(b.apply("divsi", length, grain) for length in lengths))
+    limits = [b.apply("divsi", length, grain) for length in lengths]
+    parts = _parts(c, wanted, tiles, *limits, b.constant(max(_GATHERED // size, 1)))
     worth = b.compare("sgt", parts, 1)
     # With no call at hand, only a lone instance is sure to be too few.
     if c.sizes.ask(worth) or (worth.hint is None and not work.cuts):
-        return Shared(parts, _Sums(c, sums, tiles, parts).run)
+        return Shared(parts, _Sums(c, sums, wholes, tiles, parts).run)
     return None
 
 
-def _stands_alone(structure: Structure, op: Op) -> bool:
-    """Whether a sum needs no step, other sum or written memory, and its parts are not rounded."""
+def _recipes(structure: Structure, op: Op) -> set[Op] | None:
+    """The ops behind a sum, unless it needs a step or written memory, or would round its parts."""
     result = element(op.result)
     if op.kind is kir.CONTRACT and result.family == "float" and result.bits < 32:
-        return False
-    pending, seen = list(structure.uses[op]), set()
+        return None
+    pending, found = list(structure.uses[op]), set()
     while pending:
         value = pending.pop()
-        if is_view(value) and (value.op or structure.among(value, structure.written)):
-            return False
-        if value.op and value.op not in seen:
-            if value.op in structure.steps or value.op.kind in (kir.REDUCE, kir.CONTRACT):
-                return False
-            seen.add(value.op)
+        written = is_view(value) and (value.op or structure.among(value, structure.written))
+        if written or value.op in structure.steps:
+            return None
+        if value.op and value.op not in found:
+            found.add(value.op)
             pending += structure.uses[value.op]
-    return True
+    return found

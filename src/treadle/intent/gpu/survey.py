@@ -99,7 +99,8 @@ class Survey:
         for op, labels in self.sums:
             if all(op is not each.op for each in matrices):
                 own = {*labels, *self.loop_labels(op)}
-                self.repeating.update({Label(n) for n in summed_extents(op)} - own)
+                alike = {label for label in self._labels if label.extent in summed_extents(op)}
+                self.repeating.update(alike - own)
         sides = [label for each in matrices for label in (*each.rows, *each.columns)]
         if None not in sides:
             self.repeating.difference_update(sides)

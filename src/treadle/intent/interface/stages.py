@@ -37,13 +37,9 @@ class Translation:
 
     def usual_variant(self) -> Variant:
         """For arrays that do not overlap and, unless declared otherwise, are row-major."""
-        units: list[int | None] = []
-        for parameter in self.op["parameters"]:
-            strides = parameter.strides or [None] * len(parameter.shape)
-            declared = [axis for axis, stride in enumerate(strides) if stride == 1]
-            free = [axis for axis, stride in enumerate(strides) if stride is None]
-            units.append(max(declared or free, default=None))
-        return Variant(tuple(units))
+        from treadle.intent.analysis.effects import usual_units
+
+        return Variant(usual_units(self.op))
 
 
 class Generated:
