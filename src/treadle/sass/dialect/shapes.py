@@ -118,7 +118,8 @@ class Shape:
     def is_conditional(self) -> bool:
         """Whether a jump may go on to the next instruction, by a guard or a test of its own."""
         instruction = self.instruction
-        assert instruction
+        if instruction is None:
+            return True
         tested = any(access.file[-1] == "P" for access in self.accesses)
         if self.flow == "branch":
             tested = len(instruction.operands) > 1 or instruction.mnemonic != "BRA"
