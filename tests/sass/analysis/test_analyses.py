@@ -80,6 +80,6 @@ def test_a_loop_that_threads_leave_apart_makes_its_counter_vary(bound, last, uni
 @pytest.mark.parametrize("chip", ["sm_80", "sm_90", "sm_120"])
 def test_operands_agree_with_nvdisasms_life_ranges(chip):
     counts = differences(compiled("control", chip))
-    assert counts["instructions"] > 100
+    assert counts["instructions"] > 100 and counts["live only there"] == 0
     differing = {kind.split()[-1] for kind in counts if kind.startswith("operands")}
     assert differing <= {"CALL", "P2R", "R2P", "inst"}
