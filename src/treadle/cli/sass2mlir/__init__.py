@@ -22,6 +22,7 @@ COMMANDS = {
     "defuse": ("analyse", "print definitions, uses and reaching definitions"),
     "liveness": ("analyse", "print the registers that are live into and out of each block"),
     "uniform": ("analyse", "print which values are the same across a warp"),
+    "regalloc": ("regalloc", "colour the registers: as they were, or anew"),
 }
 
 

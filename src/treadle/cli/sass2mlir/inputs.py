@@ -48,6 +48,7 @@ class Input:
         self.path = display_name(args.input)
         self.selection: Selection | None = None
         self.functions: list[Function] = []
+        self.module: list[Function] = []  # Also those that were not chosen.
         self.code: bytes | None = None
         self.raws: dict[Op, int] | None = None
         data = None if _is_container(args.input) else read_bytes(args.input)
@@ -63,6 +64,7 @@ class Input:
             self.functions, self.raws = read_module(decode_source(data, self.path))
         else:
             self.code, self.functions = data, [self._bare(data, args.arch)]
+        self.module = self.functions
         self._choose(args.arch, args.fn)
 
     def _bare(self, code: bytes, arch: str | None) -> Function:
