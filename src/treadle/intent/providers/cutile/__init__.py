@@ -10,7 +10,7 @@ from treadle.intent.providers.launching.gpus import gpu_for
 from treadle.intent.providers.launching.runner import GpuRunner
 from treadle.intent.providers.launching.stages import GpuStages
 
-_ANY_NVIDIA = "sm_"
+_ANY_NVIDIA = "sm_"  # As `gpu_for` reads a chip's name.
 
 
 def stages(kernel: Translation, target: str) -> Generated:

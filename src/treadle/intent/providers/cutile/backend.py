@@ -21,7 +21,7 @@ _DOTS = ("f16", "bf16", "f32", "i8", "f8E4M3", "f8E5M2")
 
 
 class CuTile:
-    """A `Backend`. cuTile chooses warps, pipeline stages and shared memory itself."""
+    """A `Backend`. cuTile chooses its pipeline stages and shared memory itself."""
 
     name = "cutile"
 
@@ -40,7 +40,7 @@ class CuTile:
 
     def candidates(self, kernel: Op) -> list[dict[str, int]]:
         found = candidates(kernel, self.capabilities)
-        tiles = ({k: n for k, n in each.items() if k not in ("warps", "stages")} for each in found)
+        tiles = ({k: n for k, n in each.items() if k != "stages"} for each in found)
         return list({repr(each): each for each in tiles}.values())
 
     def module(self, program: Op, alignment: Alignment) -> Module:

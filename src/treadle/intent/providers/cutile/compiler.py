@@ -11,8 +11,9 @@ from treadle.intent.providers.cutile.arguments import Argument
 from treadle.intent.providers.cutile.kernel import Module
 from treadle.intent.providers.printing.running import defined
 from treadle.support.errors import Error
-from treadle.support.extras import missing_extra
+from treadle.support.extras import missing_extra, require
 
+_EXTRA = "cutile", "compiling through cuTile"
 _RELEASES = {"cuda-tile": "1.9.", "nvidia-cuda-tileiras": "13.5."}
 
 
@@ -22,7 +23,7 @@ def versions() -> str:
     try:
         found = {name: metadata.version(name) for name in _RELEASES}
     except metadata.PackageNotFoundError:
-        raise missing_extra("cutile", "compiling through cuTile") from None
+        raise missing_extra(*_EXTRA) from None
     for name, release in _RELEASES.items():
         if not found[name].startswith(release):
             raise Error(
@@ -35,9 +36,7 @@ def versions() -> str:
 def export(module: Module, chip: str, format: str = "cubin") -> bytes:
     """With the format `tileir_bytecode`, only the front end runs."""
     versions()
-    import cuda.tile as ct
-    from cuda.tile import compilation
-
+    ct, compilation = (require(name, *_EXTRA) for name in ("cuda.tile", "cuda.tile.compilation"))
     constraints = [_constraint(ct, compilation, argument) for argument in module.arguments]
     convention = compilation.CallingConvention.cutile_python_v1()
     signature = compilation.KernelSignature(constraints, convention, symbol=module.entry)

@@ -85,6 +85,7 @@ class _Kernel(Tiles):
         names = names_in(code := "\n".join(self.lines))
         given = [argument for argument in self._arguments if argument.name in names]
         has_dots = any(op.kind is gpu.DOT for op in self._program.walk())
+        # With cuTile's own count of warps, the accumulators of large tiles spill.
         hints = "(num_worker_warps=8)" * (has_dots and self._program["warps"] >= 8)
         kernel = self.function(entry, map(Argument.declaration, given), f"@ct.kernel{hints}")
         functions = self.library.needed(code)
@@ -139,7 +140,8 @@ class _Kernel(Tiles):
         hint = program["parameters"][at].name + "_flat" * (is_flat and is_twice)
         array = self._array(hint, CT.dtype_of(view.type, is_unsigned), (slots, facts))
         is_raw = bool(view.type.shape) and not is_flat and at not in self._alignment.forward
-        self._views[view] = _View(array, strides := [], is_raw, is_unsigned)
+        strides: list[Code | None] = []
+        self._views[view] = _View(array, strides, is_raw, is_unsigned)
         for axis in range(len(view.type.shape)):
             if is_flat or axis == program["unit"][at]:
                 strides.append(None)

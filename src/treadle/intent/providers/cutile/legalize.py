@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from treadle.intent.gpu import ops as gpu
 from treadle.intent.gpu.launch import result_of
 from treadle.intent.providers.launching.backend import Alignment
@@ -110,8 +112,6 @@ def _fold(op: Op) -> None:
         return
     is_named = any(value.op and value.op.kind is gpu.PARAMETER for value in op.operands)
     if not is_named or element_of(op.result.type).family == "float":
-        op.kind, op.operands, op.attrs = (
-            OPS["scalar.constant"],
-            [],
-            {"value": result_of(op, numbers)},
-        )
+        with np.errstate(all="ignore"):
+            op.attrs = {"value": result_of(op, numbers)}
+        op.kind, op.operands = OPS["scalar.constant"], []
