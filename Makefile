@@ -4,7 +4,7 @@ READY := .venv/.ready
 HOT := --input-ring-count=1
 ANY_CHIP := $(filter-out examples/wmma.loom,$(wildcard examples/*.loom))
 
-.PHONY: demo test conformance gpu bench bench-python bench-mojo bench-amd bench-loom bench-sass bench-upstream lint bytecode
+.PHONY: demo test conformance gpu bench bench-python bench-triton bench-mojo bench-amd bench-loom bench-sass bench-upstream lint bytecode
 .NOTPARALLEL:
 
 $(READY): pyproject.toml
@@ -42,7 +42,7 @@ lint: $(READY)
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	touch $@
 
-bench: bench-python bench-mojo bench-amd bench-loom bench-sass
+bench: bench-python bench-triton bench-mojo bench-amd bench-loom bench-sass
 
 bench-sass: bytecode
 	$(BIN)/python -m pip install --quiet --editable '.[cuda]'
@@ -51,6 +51,10 @@ bench-sass: bytecode
 bench-python: bytecode .venv/.bench
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.startup
+
+bench-triton: bytecode .venv/.bench
+	$(BIN)/python -m pip install --quiet --editable '.[triton]'
+	$(BIN)/python -m benchmarks.triton_source
 
 bench-mojo: bytecode
 	$(BIN)/python -m pip install --quiet --editable '.[mojo]'

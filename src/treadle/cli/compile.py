@@ -26,7 +26,7 @@ from treadle.support.errors import Error
 _STAGES = ("loom", "wave", "llvm", "asm", "ptx", "object")
 _CPU_FORMATS, _AMD_FORMATS = ("cpu", "cpu-elf"), ("amdgpu-hal", "amdgpu-hsaco")
 _FORMATS = {"llvmir-text": "llvm", **dict.fromkeys(_CPU_FORMATS + _AMD_FORMATS, "object")}
-_LATER_TARGETS = ("spirv", "triton", "cutile", "mojo", "weft")
+_PYTHON_TARGETS = ("triton", "cutile", "mojo", "weft")
 
 
 def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
@@ -38,6 +38,7 @@ def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
     add_config(parser)
     targets = "cpu (this machine), cpu:x86-64-v2, -v3, -v4, cpu:aarch64, cpu:riscv64, "
     targets += "or such as amdgpu:gfx1201 or cuda:sm_90"
+    targets += "; for Python, triton:CHIP, cutile:CHIP, mojo or weft" * (not upstream)
     add("--target", default="cpu", help=targets)
     stages = _STAGES if upstream else ("kir", "program", "source", "header", *_STAGES)
     add("--stage", choices=stages, help="where to stop (default object)")
@@ -119,7 +120,9 @@ def _stage(args: argparse.Namespace) -> str:
     if args.format and args.format not in _FORMATS:
         known = ", ".join(_FORMATS)
         raise Error(f"error: the backend {args.format} is not supported yet; there are {known}")
-    if args.target.startswith(_LATER_TARGETS):
+    if args.target.startswith(_PYTHON_TARGETS):
+        raise Error(f"error: the target {args.target} is for Python kernels, as FILE.py:KERNEL")
+    if args.target.startswith("spirv"):
         raise Error(
             f"error: the target {args.target} is not supported yet; CPUs, amdgpu and cuda are"
         )

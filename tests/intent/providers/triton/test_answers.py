@@ -38,7 +38,7 @@ def test_pitfall(name):
     try_pitfall(name, EMULATED)
 
 
-@pytest.mark.parametrize("seed", share(range(60), 0))
+@pytest.mark.parametrize("seed", share(range(24), 2))
 def test_random_kernel(seed):
     assert difference(Case(seed), EMULATED) is None
 

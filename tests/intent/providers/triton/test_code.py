@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from example_trials import kernel_of_example
-from sass_witnesses import cuobjdump, nvdisasm
+from sass_witnesses import nvdisasm
 from triton_target import triton_is_installed  # noqa: F401
 from witnesses import require, share
 
@@ -43,8 +43,7 @@ def _llvm_listing(code, folder):
 
 def listing_and_spills(code, chip, tmp_path):
     if chip.startswith("sm_"):
-        usage = cuobjdump(code, "-res-usage")
-        return nvdisasm(code), sum(map(int, re.findall(r"(?:STACK|LOCAL):(\d+)", usage)))
+        return (listing := nvdisasm(code)), len(re.findall(r"\bSTL\b", listing))
     [kernel] = (code_object := CodeObject(code)).kernels.values()
     listing = disassemble(code_object) if chip != "gfx942" else _llvm_listing(code, tmp_path)
     return listing, kernel.metadata[".vgpr_spill_count"]

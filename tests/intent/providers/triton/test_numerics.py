@@ -9,7 +9,7 @@ from witnesses import share
 pytestmark = pytest.mark.conformance
 
 
-@pytest.mark.parametrize("source", share(FLOATS + INTEGERS, "f64", "u64"))
+@pytest.mark.parametrize("source", share(FLOATS + INTEGERS, "f64"))
 def test_casts(source):
     trials.try_casts(source, EMULATED)
 
@@ -19,16 +19,16 @@ def test_exact_float_operations(dtype):
     trials.try_exact_float_operations(dtype, EMULATED)
 
 
-@pytest.mark.parametrize("dtype", share(INTEGERS, "i8", "u32"))
+@pytest.mark.parametrize("dtype", share(INTEGERS, "u32"))
 def test_integer_operations(dtype):
     trials.try_integer_operations(dtype, EMULATED)
 
 
-@pytest.mark.parametrize("dtype", share(["f16", "f32", "f64"], "f32"))
+@pytest.mark.parametrize("dtype", share(["f16", "f32", "f64"]))
 def test_math_functions(dtype):
     trials.try_math_functions(dtype, EMULATED)
 
 
-@pytest.mark.parametrize("dtype", share([*FLOATS, *INTEGERS], "f32", "u8"))
+@pytest.mark.parametrize("dtype", share([*FLOATS, *INTEGERS], "u8"))
 def test_atomics(dtype):
     trials.try_atomics(dtype, EMULATED)

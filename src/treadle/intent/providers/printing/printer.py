@@ -91,6 +91,7 @@ class Printer:
         self._homes: dict[Op, Block] = {}
         self._carried: dict[Value, Block] = {}  # Where the variable of each may be taken over.
         self._roles: dict[Value, str] = {}
+        self._counters: dict[tuple[Block, str], str] = {}
         self._depth = 1
         self._span: Span | None = None
         self._survey(body)
@@ -238,11 +239,13 @@ class Printer:
         steps = self.loop_range(op)
         names = self._carry(op, carried, op.operands[3:], op.results)
         self._rename(op.results, names, self._homes[op])
-        name = self.declare(counter, counter.name or "i")
-        with self.indented(f"for {name} in {steps}", is_loop=True):
+        # A counter outlives its loop, so only a later loop of the same block may have its name.
+        key = self._homes[op], counter.name or "i"
+        if key not in self._counters or not self.REUSES_NAMES:
+            self._counters[key] = self.fresh(key[1])
+        self._rename([counter], [self._counters[key]])
+        with self.indented(f"for {self._counters[key]} in {steps}", is_loop=True):
             self._assign(names, self.block(body))
-        if self.REUSES_NAMES:
-            self._taken.remove(name)
 
     def scf_while(self, op: Op) -> None:
         """The first region is printed before the loop and again at its end, unless it is a test."""

@@ -68,7 +68,7 @@ class Triton:
         """With fewer pipeline stages than the program asks for, if those do not fit."""
         from treadle.gpu.worker import worker
 
-        _version()
+        version = _version()
         module, options = self._module(program, alignment, config), self._options(program)
         arguments = [(each.name, each.type, each.multiple) for each in module.arguments]
         text = f"\n{module.text}"  # Its lines keep the numbers that they have in `source`.
@@ -78,7 +78,11 @@ class Triton:
             settings = self.capabilities.warp, options | {"num_stages": stages}
             answer = worker(f"{__package__}.worker").ask((*request, *settings), failure)
             if isinstance(answer, str):
-                raise Error(f"error: {failure}: {answer}")
+                is_known = " 3.6." in version and not self.is_nvidia and "atomic_cas" in module.text
+                reason = (
+                    "for AMD, compare-and-swap needs a Triton after 3.6" if is_known else answer
+                )
+                raise Error(f"error: {failure}: {reason}")
             image, entry, warps, shared, columns, scratch, spilled = answer
             if shared <= self.capabilities.shared_bytes and columns <= _TENSOR_MEMORY:
                 # Triton adds the addresses of its own scratch and of a profiler's.
