@@ -153,6 +153,11 @@ KERNELS = {
         "y[:, :] = x[:, :] - I.reduce.max(x[:, :], axis=1)[:, None]",
         {"N": 70},
     ),
+    "two_scans": (
+        "x In f32 R C, y Out f32 R C",
+        "y[:, :] = I.cummax(I.cumsum(x[:, :], 0, reverse=True), 1, reverse=True)",
+        {"R": 4, "C": 9},
+    ),
 }  # fmt: skip
 _DTYPES = {"f32": np.float32, "i32": np.int32, "index": np.int64}
 

@@ -104,7 +104,7 @@ def test_causal_attention_skips_blocks_and_masks_only_the_diagonal():
     trips = [
         sum(op in inside(x, "gpu.dot") for op in target.machine.executed) for x in (clear, diagonal)
     ]
-    assert trips == [2 * (0 + 2 + 4 + 6), 2 * 4 * 2]
+    assert trips == [2 * sum(range(8)), 2 * 8]
 
 
 def test_a_window_is_narrowed_at_both_ends():

@@ -25,7 +25,7 @@ from typing import NamedTuple
 from treadle.intent.gpu import ops as gpu
 from treadle.intent.gpu.aggregates import DOT_SIDE, IRREGULAR, dot_type
 from treadle.intent.gpu.construction import Construction
-from treadle.intent.gpu.fragments import volume
+from treadle.intent.gpu.fragments import Fragment, volume
 from treadle.intent.gpu.memory import context_lanes
 from treadle.intent.gpu.narrowing import is_comparison
 from treadle.intent.gpu.sizes import power_of_two
@@ -33,6 +33,7 @@ from treadle.intent.gpu.structure import Extent, Label, is_view, shape_of
 from treadle.intent.gpu.survey import Product, Survey, summed_extents
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Op
+from treadle.loom.types import F64, element_of
 from treadle.support.errors import Error
 
 Config = Mapping[str, int]
@@ -62,6 +63,7 @@ _LARGEST = 1 << 15
 _LIMITS = {"block": _LARGEST, "chunk": _LARGEST, "whole": _LARGEST, "warps": 32}
 _FEATURES = 128  # What the table takes a fold's other axes to be, in judging shared memory.
 _SEGMENTS = 32  # A block has at most this many runs of elements that lie side by side.
+_SMALL = 64  # A side of a product's tile shrinks no further than this.
 _STATE = 32  # The columns of a region scan's state that one instance has.
 _SERIAL = 128  # The tile of an instance that runs a loop of the author's.
 
@@ -133,7 +135,8 @@ def settings(kernel: Op, capabilities: gpu.Capabilities, config: Config) -> dict
     widest = max((view.type.element.bytes for view in views), default=4)
     found["block"] *= 2 if widest <= 2 else 1
     if _revisits(kernel):
-        found["whole"] = _LARGEST
+        sums = [op.result.type for op in kernel.walk() if op.kind in (kir.REDUCE, kir.CONTRACT)]
+        found["whole"] = _LARGEST // (2 if F64 in map(element_of, sums) else 1)
     found |= {"rows": 64, "columns": 64, "depth": 32, "shallow": 64, "group": 8}
     if width:
         found["width"] = width
@@ -224,30 +227,27 @@ def _product_cuts(
         sizes[0] = max(sizes[0] // max(sizes[1] * config["width"] // (2 * _FEATURES), 1), DOT_SIDE)
     sides, room = [rows, columns], config["whole"] // volume(context_lanes(c))
     for at, side in enumerate(sides):
-        if len(side) > 1 and c.sizes.ask(
-            b.compare("sge", c.extent(side[-1].extent), 4 * sizes[at])
-        ):
-            sides[at] = side = side[-1:]  # Long enough to stay a box.
-        total = b.product(c.extent(label.extent) for label in side)
-        sizes[at] = min(c.sizes.fit(total, sizes[at], DOT_SIDE) or sizes[at], max(room, 1))
-        sizes[at] = sizes[at] if side else 1
+        last = [c.extent(label.extent) for label in side[1:][-1:]]
+        if last and c.sizes.ask(b.compare("sge", last[0], 4 * sizes[at])):
+            sides[at] = side = side[-1:]  # It is long enough alone, and so stays a box.
+        fitted = c.sizes.fit(_length(c, side), sizes[at], DOT_SIDE) or sizes[at]
+        sizes[at] = min(fitted, max(room, 1)) if side else 1
         room //= sizes[at]
-    cuts = [Cut((label,), 1) for label in axes if label not in sides[0] + sides[1]]
-
-    folds = [op for op in survey.steps if op.kind is kir.REGION_FOLD]
-    narrowed = any(is_comparison(op) for fold in folds for op in fold.regions[0].entry.ops)
-
-    def paired() -> list[Cut]:
-        pairs = zip(sides, sizes, strict=True)
-        both = all(sides) and not survey.sliced
-        return [Cut(side, n, both, narrowed and side is sides[0]) for side, n in pairs if side]
-
-    while grid and config["shrink"] and max(sizes) > 64 and not survey.sliced:
-        totals = [
-            (b.product(c.extent(x.extent) for x in cut.labels), cut) for cut in cuts + paired()
-        ]
-        count = b.product(b.tiles(total, b.constant(cut.size)) for total, cut in totals)
+    others = [label for label in axes if label not in sides[0] + sides[1]]
+    # A fold's columns never shrink, since each of their tiles would repeat work.
+    shrinks = grid and config["shrink"] and not (survey.sliced and sizes[1] > _SMALL)
+    while shrinks and max(sizes) > _SMALL:
+        counts = [b.tiles(_length(c, x), b.constant(n)) for x, n in zip(sides, sizes, strict=True)]
+        count = b.product([_length(c, others), *counts])
         if not c.sizes.ask(b.compare("slt", count, c.capabilities.processors * 3 // 4)):
             break
         sizes[sizes[1] >= sizes[0]] //= 2
-    return cuts + paired()
+    folds = [op for op in survey.steps if op.kind is kir.REGION_FOLD]
+    narrowed = any(is_comparison(op) for fold in folds for op in fold.regions[0].entry.ops)
+    paired = all(sides) and not survey.sliced
+    cuts = [Cut(sides[0], sizes[0], paired, narrowed), Cut(sides[1], sizes[1], paired)]
+    return [*(Cut((label,), 1) for label in others), *(cut for cut in cuts if cut.labels)]
+
+
+def _length(c: Construction, labels: Sequence[Label]) -> Fragment:
+    return c.b.product(c.extent(label.extent) for label in labels)

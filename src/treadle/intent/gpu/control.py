@@ -46,7 +46,7 @@ class Carried:
         self.lanes: list[Lanes] = []
         for model in models:
             position = in_fragments(c, op, model)
-            self.homes.append(stored(c, model, halves) if position is None else position)
+            self.homes.append(stored(c, op, model, halves) if position is None else position)
             self.lanes.append(tuple(dict.fromkeys(c.lanes_for(model) + lanes_at(position or ()))))
 
     def blank(self) -> list[Fragment]:
@@ -269,7 +269,9 @@ def region_scan(c: Construction, op: Op, then: Callable[[], None] | None = None)
     b, count, split = c.b, len(op["axes"]), len(op["identities"])
     summarize, _, apply, emit = (region.entry for region in op.regions)
     carried, slices = Carried(c, op, op.results[count:]), _Slices(c, op)
-    memories = {x: c.stored.pop(x, None) or stored(c, x) for x in op.results[:count] if not then}
+    memories = {
+        x: c.stored.pop(x, None) or stored(c, op, x) for x in op.results[:count] if not then
+    }
     state: Fragments = carried.state(op["states"])
     even = bool(c.config["even"]) and c.sizes.divides(slices.size.facts.low, slices.extent)
 

@@ -151,6 +151,7 @@ class Stored:
         b = c.b
         self.shape, self.fixed, self.guards = shape, fixed, []
         self.half = b.constant(0)
+        self.owner: Op | None = None  # The step that it is the result of.
         self.strides: dict[int, Fragment] = {}
         own = tuple(dict.fromkeys([*lanes, *lanes_at([*fixed.values()])]))
         length, self.base = b.constant(volume(own) if packed else 1), b.constant(0)
@@ -182,6 +183,10 @@ class Stored:
         place, half = c.place._replace(scope=c.b.scope), half or c.b.constant(0)
 
         def read(position: Position) -> Fragment:
+            for axis, own in self.fixed.items():
+                if own.index is not position[axis].index and own.index.number is None:
+                    assert self.owner is not None
+                    raise Retry(self.owner)
             outer, c.place, self.half = c.place, place, half
             found = access(c, gpu.LOAD, self, [at.index for at in position], guards_of(position))
             c.place = outer
@@ -200,10 +205,12 @@ class Stored:
         sweep(c, self.shape, bound_axes(c, self.shape), store)
 
 
-def stored(c: Construction, value: Value, halves: int = 1) -> Stored:
+def stored(c: Construction, op: Op, value: Value, halves: int = 1) -> Stored:
     shape = shape_of(value)
     fixed = bound_axes(c, shape)
-    return Stored(c, shape, element(value), c.lanes_for(value), fixed, c.private, halves)
+    memory = Stored(c, shape, element(value), c.lanes_for(value), fixed, c.private, halves)
+    memory.owner = op
+    return memory
 
 
 def bound_axes(c: Construction, shape: Sequence[Length]) -> dict[int, Coordinate]:

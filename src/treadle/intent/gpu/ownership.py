@@ -128,8 +128,8 @@ def leads(c: Construction, survey: Survey, label: Label) -> bool:
 def _reserve(c: Construction, ops: Ops, looped: bool) -> None:
     """Finds memory for the results that will outlive their tile."""
     for value in c.structure.escaping(ops):
-        if value not in c.stored and (looped or value.op in c.retries):
-            c.stored[value] = stored(c, value)
+        if value.op and value not in c.stored and (looped or value.op in c.retries):
+            c.stored[value] = stored(c, value.op, value)
 
 
 def run_tile(c: Construction, group: Ops, ops: Ops) -> None:
