@@ -23,6 +23,8 @@ COMMANDS = {
     "liveness": ("analyse", "print the registers that are live into and out of each block"),
     "uniform": ("analyse", "print which values are the same across a warp"),
     "regalloc": ("regalloc", "colour the registers: as they were, or anew"),
+    "apply": ("apply", "run passes over kernels, check the result and patch it in"),
+    "remap": ("remap", "move reads of constant bank 0, or put a module into a kernel's slot"),
 }
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from treadle.ir.core import Op, Value
+from treadle.ir.core import Block, Op, Value
 from treadle.sass.check import Declaration
 from treadle.sass.dialect import Function
-from treadle.sass.isa import Control, EncodingError, Instruction, format_instruction
+from treadle.sass.isa import NO_BARRIER, Control, EncodingError, Instruction, format_instruction
 from treadle.sass.lowering import why_fixed
 
 
@@ -31,14 +31,18 @@ def can_encode(function: Function, instruction: Instruction) -> bool:
         return False
 
 
-def users_of(function: Function) -> dict[Value, list[Op]]:
-    """The ops that read each value, terminators included, once for each time that they name it."""
-    users: dict[Value, list[Op]] = {}
-    for block in function.blocks:
-        for op in block.ops:
-            for value in op.operands:
-                users.setdefault(value, []).append(op)
-    return users
+def restate(function: Function, op: Op, instruction: Instruction) -> None:
+    """Gives an op another instruction, whose registers decide what it reads. `rebuild` follows."""
+    control, shape = op["control"]._replace(reuse=0), function.shapes.of(instruction)
+    allowed = function.isa.scheduling(shape.word)
+    if not allowed.write_barrier:
+        control = control._replace(write_barrier=NO_BARRIER)
+    if not allowed.read_barrier:
+        control = control._replace(read_barrier=NO_BARRIER)
+    new = function.op(instruction, control)
+    op.kind, op.trivia, op.operands = new.kind, new.trivia, new.operands
+    op.results = [Value(value.type, None, op) for value in new.results]
+    op.attrs.update(new.attrs)
 
 
 def remove(function: Function, ops: Collection[Op]) -> None:
@@ -50,3 +54,26 @@ def remove(function: Function, ops: Collection[Op]) -> None:
             for op in block.ops
             if is_fixed or op not in ops
         ]
+
+
+def looping(function: Function) -> set[Block]:
+    """The blocks that lie between a backward branch and its target."""
+    numbers = {block: at for at, block in enumerate(function.blocks)}
+    return {
+        inner
+        for block, at in numbers.items()
+        for successor in block.ops[-1].attrs.values()
+        for inner in function.blocks[numbers[successor] : at + 1]
+    }
+
+
+def runs_of(function: Function, mnemonic: str) -> Iterator[tuple[list[Op], str]]:
+    """Each block's ops of one mnemonic and the same modifiers, with words that describe them."""
+    repeated = looping(function)
+    for block in function.blocks:
+        runs: dict[str, list[Op]] = {}
+        for op in block.ops[:-1]:
+            if op["instruction"].mnemonic == mnemonic and op.results:
+                runs.setdefault(".".join((mnemonic, *op["instruction"].modifiers)), []).append(op)
+        for name, ops in runs.items():
+            yield ops, f"{len(ops)} {name}{' in a loop' * (block in repeated)}"
