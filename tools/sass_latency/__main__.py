@@ -32,8 +32,9 @@ def main() -> None:
     top_up = () if arguments.hold_out else accepted_on(arguments.torch, arguments.bitsandbytes)
     found: dict[str, Evidence] = {}
     for kernel in chain(learnt_from(arguments.torch), top_up):
-        chip = model_of(kernel.chip)
-        (found.get(chip) or found.setdefault(chip, Evidence(chip))).add(kernel)
+        # A sibling chip may be quicker than the one whose table it borrows.
+        if (chip := kernel.chip.rstrip("af")) == model_of(chip):
+            (found.get(chip) or found.setdefault(chip, Evidence(chip))).add(kernel)
     for chip, evidence in sorted(found.items()):
         write(chip, evidence)
 

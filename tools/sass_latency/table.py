@@ -28,20 +28,21 @@ from treadle.sass.schedule.timing import (
 )
 
 # By register file: the mnemonics that a row is measured by, and how much earlier another can be.
-# The earliest reader of a predicate is a guard. The earliest writers are those named.
+# The earliest reader of a predicate is a guard.
 READERS = {
-    "R": (("IADD3", "SEL", "FFMA"), 4),
-    "P": (("IADD3", "SEL"), 9),
-    "UR": (("UIADD3", "IADD3", "FFMA"), 8),
-    "UP": (("UIADD3", "PLOP3"), 8),
+    "R": {"IADD3": 4, "SEL": 4, "FFMA": 4},
+    "P": {"IADD3": 9, "SEL": 9},
+    "UR": {"UIADD3": 8, "IADD3": 8, "FFMA": 8},
+    "UP": {"UIADD3": 8, "PLOP3": 8},
 }
 WRITERS = {
-    "R": (("IADD3", "SEL", "FFMA"), 3),
-    "P": (("IADD3", "ISETP"), 1),
-    "UR": (("UMOV", "ULDC"), 1),
-    "UP": (("UISETP",), 7),
+    "R": {"IADD3": 3, "SEL": 3, "FFMA": 3},
+    "P": {"IADD3": 1, "ISETP": 1},
+    "UR": {"UMOV": 1, "ULDC": 1, "UIADD3": 7},
+    "UP": {"UISETP": 7},
 }
 SOLID = 12  # So many kernels with one least distance make it a floor, and no accident.
+COMMON = 200
 UNSEEN = 99
 
 Pair = tuple[str, str, str]
@@ -68,12 +69,19 @@ def table_of(evidence: Evidence) -> dict[str, Any]:
             cycles[RAW][pair[1]][pair[2]] = floor
     stalls = sorted((m, min(seen.keys() - {0}, default=1)) for m, seen in evidence.stalls.items())
     return {
-        "variable": dict(sorted(variable.items())),
+        "variable": {
+            m: flag for m, flag in sorted(variable.items()) if flag or _is_sure(evidence, m)
+        },
         "pipes": pipes,
         "early": sorted({pooled(first, pipes) for first in early}),
         "stalls": {m: least for m, least in stalls if least > 1 and not is_arithmetic(m)},
         "cycles": {kind: dict(sorted(rows.items())) for kind, rows in cycles.items()},
     }
+
+
+def _is_sure(evidence: Evidence, mnemonic: str) -> bool:
+    """Whether to believe that it needs no barrier. If not, it needs one if it can have one."""
+    return evidence.uses[mnemonic] >= COMMON or is_redirected(mnemonic)
 
 
 def _early(evidence: Evidence, variable: dict[str, bool]) -> set[str]:
@@ -139,9 +147,9 @@ def _bound_rows(
     for first, horizon in horizons.items():
         file = first.split()[1]
         for kind in KINDS:
-            mnemonics, lead = (WRITERS if kind == WAR else READERS)[file]
+            leads = (WRITERS if kind == WAR else READERS)[file]
             row = cycles[WAR if kind == WAR else RAW].get(first, {})
-            bound = min(row.get(pooled(f"{m} {file}", pipes), UNSEEN) for m in mnemonics) + lead
+            bound = min(row.get(pooled(f"{m} {file}", pipes), UNSEEN) + n for m, n in leads.items())
             bounds[kind, first] = min(max(bound, highest[first] * (kind != WAR)), horizon)
     for (kind, first), bound in bounds.items():
         row = {second: n for second, n in cycles[kind].pop(first, {}).items() if n < bound}

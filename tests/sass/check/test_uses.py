@@ -268,6 +268,19 @@ def test_convergence_barriers_stay():
     assert "other operands" in verdict(SPLIT, "BSYNC B0", "BSYNC B1")
 
 
+def test_a_collective_keeps_its_registers():
+    text = """
+        LDS R2, [RZ]
+        WARPSYNC.COLLECTIVE R2, after
+        SHFL.DOWN PT, R3, R2, 0x1, 0x1f
+        ENDCOLLECTIVE
+        after: STS [RZ], R3
+        EXIT
+    """
+    assert verdict(text) is None
+    assert "collective" in verdict(text, "R3", "R4")
+
+
 def test_what_is_beyond_proof_is_refused():
     for line, reason in (".inst 0xfff", "no known instruction"), ("BRX R2 -0x10", "not known"):
         function = function_of(f"{line}\nEXIT")

@@ -21,7 +21,6 @@ from treadle.sass.isa import (
     InstructionSet,
     Operand,
     Register,
-    Target,
     registers_of,
 )
 from treadle.sass.isa.forms import GUARD_SHIFT, Form
@@ -119,6 +118,8 @@ def meaning(shape: Shape, terms: Sequence[Term]) -> Meaning:
         _part(operand, read.get(at, ()), written.get(at, 0), is_wide)
         for at, operand in enumerate(instruction.operands)
     ]
+    if shape.distance is not None:
+        parts[-1] = Part("target")  # The pairing has compared those.
     guard = _part(instruction.guard, read.get("guard", ()), 0) if instruction.guard else Part(None)
     hidden = Part((instruction.residue, _blank(instruction.hidden)), "", read.get(None, ()))
     return Meaning(*instruction[:2], parts, [guard, hidden, Part("kept", "", tuple(rest))])
@@ -138,8 +139,6 @@ def _part(operand: Operand, terms: tuple[Term, ...], written: int, is_wide: bool
     if isinstance(operand, Constant) and all(r.is_constant for r in registers_of(operand)):
         bank = ("bank", operand.bank, operand.offset)
         return Part(("word", operand.suffix), operand.sign, (bank,))
-    if isinstance(operand, Target):
-        return Part("target")  # The pairing has compared those.
     blank = Instruction("", (), (operand,))
     return Part(blank.renumbered(r.number for r in _blank(blank.registers())), "", terms, written)
 
@@ -216,12 +215,10 @@ def fused(add: Meaning, product: Meaning, results: tuple[Term, ...]) -> Meaning:
 
 def swapped(of: Meaning, change: Swapped) -> Meaning:
     mnemonic, modifiers, parts = of.mnemonic.removeprefix("U"), of.modifiers, list(of.parts)
-    start = next((at for at, part in enumerate(parts) if _is_number(part) and at), 0)
-    start = next((at for at in range(start, len(parts)) if not parts[at].written), start)
-    if mnemonic == "LOP3" and not _is_number(parts[0]):
-        start = 2
+    # The sources follow the results, of which LOP3 may have a predicate before its number.
+    start = next((at for at in range(1, len(parts)) if _is_number(parts[at])), 1)
+    start += mnemonic == "LOP3" and not _is_number(parts[0])
     first, second = sorted((change.first - start, change.second - start))
-    has_carry = any(part.written for part in parts[1:start])
     if mnemonic == "LOP3" and 0 <= first < second <= 2:
         parts[start + 3] = _permuted(parts[start + 3], 2 - first, 2 - second)
     elif (first, second) == (0, 1) and mnemonic in ("ISETP", "FSETP", "DSETP", "FSET"):
@@ -230,9 +227,8 @@ def swapped(of: Meaning, change: Swapped) -> Meaning:
         parts[-1] = parts[-1]._replace(sign="" if parts[-1].sign else "!")
     elif mnemonic == "IADD3" and 0 <= first < second <= 2:
         # With three terms, each carry depends on their order.
-        if has_carry and NOUGHT not in (
-            part.terms[0] for part in parts[start + 2 : start + 3] if second < 2
-        ):
+        is_of_two = second == 1 and parts[start + 2][1:3] == ("", (NOUGHT,))
+        if any(part.written for part in parts[1:start]) and not is_of_two:
             raise Mismatch("has a carry that depends on the order of its operands")
     elif (first, second) != (0, 1) or mnemonic not in _COMMUTING:
         raise Mismatch(f"has operands {change.first} and {change.second}, which do not commute")

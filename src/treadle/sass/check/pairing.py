@@ -80,7 +80,9 @@ class Pairing:
         for at in old.special:
             twin = self._news[at]
             olds, news = _leads(old, at), _leads(new, twin)
-            if len(olds) != len(news) or old.shapes[at].flow != new.shapes[twin].flow:
+            one, other = old.shapes[at], new.shapes[twin]
+            is_aimed_alike = at in old.targets or one.distance == other.distance
+            if len(olds) != len(news) or one.flow != other.flow or not is_aimed_alike:
                 raise new.rejection(twin, "no longer goes where it went")
             for before, now in zip(olds, news, strict=True):
                 if places.setdefault(before, now) != now:

@@ -114,7 +114,7 @@ class Code:
         shape = self.shapes[at]
         if shape.flow == "indirect":
             return self.tables.get(at, [])
-        by_pointer = shape.flow == "call" and len(instruction_of(shape).operands) > 1
+        by_pointer = shape.flow == "call" and any(a.file[-1] == "R" for a in shape.accesses)
         is_direct = shape.flow in ("branch", "call") and at in self.targets and not by_pointer
         return [self.targets[at]] if is_direct else []
 

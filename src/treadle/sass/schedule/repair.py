@@ -9,7 +9,6 @@ from __future__ import annotations
 from treadle.ir.core import Op
 from treadle.sass.containers.kernel import MOST_REGISTERS
 from treadle.sass.dialect import Function
-from treadle.sass.dialect.shapes import JUMPS
 from treadle.sass.isa import NO_BARRIER, Control
 from treadle.sass.schedule.code import Code, snapshot
 from treadle.sass.schedule.hazards import Baseline, Hazards, is_closed
@@ -42,12 +41,12 @@ def repair(function: Function, baseline: Baseline | None = None, settled: bool =
 
 
 def _recount(function: Function, code: Code, baseline: Baseline | None) -> None:
-    """ptxas may ask for more than it names. That stands until the code names fewer."""
+    """Where ptxas asked for more than it named, its reason is not known, and its count stands."""
     if function.registers is None or resizes(code):
         return
-    needed = registers_needed(code)
-    falls = baseline and is_closed(code) and needed < registers_needed(baseline.code)
-    function.registers = min(needed if falls else max(needed, function.registers), MOST_REGISTERS)
+    needed, old = registers_needed(code), baseline and baseline.code
+    may_fall = old and is_closed(code) and registers_needed(old) == old.registers
+    function.registers = min(max(needed, 0 if may_fall else function.registers), MOST_REGISTERS)
 
 
 def _make_legal(code: Code, at: int) -> None:
@@ -131,9 +130,6 @@ def _add_stalls(code: Code, shortfalls: list[Shortfall]) -> dict[int, int]:
         # Cycles spent just before the second instruction help every pair that ends there.
         path = range(short.second - 1, short.first - 1, -1) if short.is_straight else [short.first]
         missing = short.needed - short.distance - sum(added[at] for at in path)
-        if short.cause == ("stall",):
-            added[short.first] = max(_stall(code, short.first, short.needed) - short.distance, 0)
-            continue
         for at in path:
             stall = code.controls[at].stall
             if missing > 0 and stall:
@@ -141,10 +137,9 @@ def _add_stalls(code: Code, shortfalls: list[Shortfall]) -> dict[int, int]:
                 added[at] += gained
                 missing -= gained
         if missing > 0:
-            is_jump = code.shapes[short.first].flow in JUMPS
-            follows = short.is_straight or is_jump or short.first + 1 not in range(len(added))
-            follows = follows or code.block_of(short.first + 1) == short.first + 1
-            before = short.second if follows else short.first + 1
+            # A NOP just after the first is on every path from it, unless a block ends there.
+            is_last = code.ends[code.block_of(short.first)] == short.first
+            before = short.second if short.is_straight or is_last else short.first + 1
             owed[before] = max(owed.get(before, 0), missing)
     return owed
 

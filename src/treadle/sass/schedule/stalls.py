@@ -109,9 +109,8 @@ def shortfalls(code: Code, chip: Timings) -> list[Shortfall]:
             needed = chip.needed(kind, name, other)
             if distance >= needed or (is_straight and excludes(code, first, second, mask)):
                 continue
-            if not (
-                is_straight and one.is_variable and kind == WAR and _waits(code, first, second)
-            ):
+            passed = second if is_straight else code.ends[code.block_of(first)]
+            if not (one.is_variable and kind == WAR and _waits(code, first, passed)):
                 cause = kind, name, other
                 found.append(Shortfall(first, second, distance, needed, cause, mask, is_straight))
     return found
@@ -135,13 +134,13 @@ def _of_single_words(code: Code, timings: Sequence[Timing]) -> list[Shortfall]:
     return found
 
 
-def _waits(code: Code, first: int, second: int) -> bool:
-    """Whether the first instruction is waited for on the way to the second, and so has read all."""
+def _waits(code: Code, first: int, last: int) -> bool:
+    """Whether an instruction is waited for by `last` at the latest, and so has read all."""
     control, mnemonic = code.controls[first], instruction_of(code.shapes[first]).mnemonic
     boards = (
         0 if is_redirected(mnemonic) else 1 << control.write_barrier | 1 << control.read_barrier
     )
-    return any(later.wait & boards for later in code.controls[first + 1 : second + 1])
+    return any(later.wait & boards for later in code.controls[first + 1 : last + 1])
 
 
 def excludes(code: Code, first: int, second: int, registers: int) -> bool:

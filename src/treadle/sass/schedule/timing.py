@@ -201,4 +201,9 @@ def model_of(arch: str) -> str:
 
 @cache
 def timings_for(arch: str) -> Timings:
-    return Timings(arch, json.loads((TABLES / f"{model_of(arch)}.json").read_text("ascii")))
+    table = json.loads((TABLES / f"{model_of(arch)}.json").read_text("ascii"))
+    if arch.rstrip("af") in _MODELS:  # None of those has FP64 of fixed latency.
+        table["variable"] |= {
+            mnemonic: True for mnemonic, pipe in PIPES.items() if pipe == "double"
+        }
+    return Timings(arch, table)
