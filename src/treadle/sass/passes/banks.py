@@ -14,7 +14,7 @@ from treadle.sass.passes.sites import can_encode, text_of
 
 _BANK_SIZE = 0x8000  # Beyond this, an offset field reads as negative.
 _SIZES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2}
-_TEXTURES = frozenset("SUATOM SULD SUQUERY SURED SUST TEX TLD TLD4 TMML TXD TXQ".split())
+_TEXTURES = ("SU", "TEX", "TLD", "TMML", "TXD", "TXQ")
 # From each chip on, where bank 0 holds the generic address by which `&parameter` is formed.
 _OWN_ADDRESS = {70: 0x40, 90: 0x198, 100: 0x348}
 
@@ -43,7 +43,7 @@ def bank_reads(function: Function) -> Iterator[BankRead]:
                 is_indexed = operand.base is not None and not operand.base.is_constant
                 size = _size(function, op, place)
                 yield BankRead(op, place, operand.bank, operand.offset, size, is_indexed)
-            elif mnemonic in _TEXTURES and isinstance(operand, Immediate):
+            elif mnemonic.startswith(_TEXTURES) and isinstance(operand, Immediate):
                 # Before sm_90 a handle is named by two numbers: its bank, and its word there.
                 bank = operands[place - 1]
                 if isinstance(bank, Immediate) and number_of(function.arch) < 90:

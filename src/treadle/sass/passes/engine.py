@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from treadle.ir.lexer import counted
 from treadle.sass.check import Rejected, finish, snapshot
-from treadle.sass.containers import Cubin, Kernel, Module, Selection, map_kernels
+from treadle.sass.containers import CodeFile, Cubin, Kernel, Label, Module, Selection, map_kernels
 from treadle.sass.containers.parallel import Counter
 from treadle.sass.dialect import Function, settle
 from treadle.sass.lifting import lift
@@ -95,9 +95,17 @@ def apply_to_file(
     progress: Counter | None = None,
     seen: Callable[[Outcome], None] = lambda outcome: None,
 ) -> Applied:
-    """`seen` gets each outcome as soon as its cubin is patched."""
-    file, cubins, everything = selection.file, {}, []
     results = map_kernels(lambda k: rewrite_kernel(k, config, keeps_text), selection, progress)
+    return patch_file(selection.file, results, seen)
+
+
+def patch_file(
+    file: CodeFile,
+    results: Iterable[tuple[Label, Outcome | None]],
+    seen: Callable[[Outcome], None],
+) -> Applied:
+    """`results` are in the file's order. `seen` gets each as soon as its cubin is patched."""
+    cubins, everything = {}, []
     for number, group in groupby(results, key=lambda result: result[0].module):
         outcomes = [outcome for _, outcome in group if outcome]
         if any(outcome.rewrite for outcome in outcomes):

@@ -35,11 +35,10 @@ _TWINS = {
     "SEL": "",
     "SHF": "L R U32 S32 U64 S64 HI",
 }
-_READERS = frozenset(
-    (*_TWINS, *"FADD FFMA FMNMX FMUL FSEL FSETP I2F I2FP IABS IADD IMNMX MOV VIADD VIMNMX".split())
-)
 # With doubles the order chooses which NaN comes out, so none is here.
-_COMMUTING = frozenset("FADD FFMA FMUL IADD IADD3 IMAD IMNMX ISETP LOP3 SEL VIADD VIMNMX".split())
+_COMMUTING = {"FADD", "FFMA", "FMUL", "IADD", "IADD3", "IMAD", "ISETP", "LOP3", "SEL", "VIADD"}
+_COMMUTING |= {"IMNMX", "VIMNMX"}
+_READERS = {*_TWINS, *_COMMUTING, "FMNMX", "FSEL", "FSETP", "I2F", "I2FP", "IABS", "MOV"}
 _MIRRORED = {"LT": "GT", "GT": "LT", "LE": "GE", "GE": "LE"}
 
 
