@@ -14,6 +14,7 @@ from tools.sass_isa.roles import Known, find_roles
 from tools.sass_isa.scheduling import find_scheduling, split_by_reuse
 from treadle.sass.isa.forms import OPCODE, Form
 from treadle.sass.isa.storage import TABLES, dump
+from treadle.sass.isa.syntax import has_aliases
 from treadle.support.files import write_atomically
 
 SEEDS = Path(__file__).with_name("seeds")
@@ -67,6 +68,9 @@ def _learn(oracle: Oracle, words: list[int]) -> tuple[list[Form], list[int]]:
         if (form := explorer.form_of(word)) and form not in firsts:
             firsts[form] = word
             form.value ^= (form.value ^ word) & form.silent_mask
+    for form in explorer.depths:  # Bits that are otherwise silent can stop an alias.
+        if has_aliases(form.mnemonic, form.marks_of(form.value)[0]):
+            form.mask |= form.silent_mask
     parts: dict[Form, list[Form]] = {form: [] for form in [*firsts, *explorer.depths]}
     oracle.finish(split_by_reuse(oracle, form, own) for form, own in parts.items())
     forms = [part for own in parts.values() for part in own]

@@ -73,4 +73,5 @@ def find_scheduling(oracle: Oracle, form: Form) -> Job[None]:
         legal(flags),
         tuple(reuse),
         *((oracle.texts[probe] or "").endswith(" ;") for probe in barriers),
+        legal(barriers),
     )

@@ -79,7 +79,7 @@ class InstructionSet:
         return {operands[field]: bit for bit, field in form.scheduling.reuse}
 
     def allows(self, word: int) -> bool:
-        """Whether a known word's stall count, yield bit and reuse flags are legal together."""
+        """Whether a known word's control codes are legal for it, and together."""
         return self.scheduling(word).allows(Control.of(word))
 
     def encode(self, instruction: Instruction, control: Control | None = None) -> int:

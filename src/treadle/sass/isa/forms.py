@@ -12,7 +12,7 @@ from operator import or_
 from typing import NamedTuple
 
 from treadle.sass.isa.fields import Field, reader
-from treadle.sass.isa.instruction import CONTROL_SHIFT, TRUE, Control, Register
+from treadle.sass.isa.instruction import CONTROL_SHIFT, NO_BARRIER, TRUE, Control, Register
 from treadle.sass.isa.tokens import Layout, Tokens
 from treadle.support.lazy import lazy
 
@@ -60,10 +60,14 @@ class Scheduling(NamedTuple):
     reuse: tuple[tuple[int, int], ...] = ()  # Pairs of a reuse bit and the field that it marks.
     write_barrier: bool = False
     read_barrier: bool = False
+    legal_barriers: int = 3  # Write (1) and read (2). Most forms that have none ignore them.
 
     def allows(self, control: Control) -> bool:
         """The fourth reuse flag is never printed or refused. ptxas sets it on sparse products."""
         flags = control.reuse & 7
+        barriers = (control.write_barrier != NO_BARRIER) | (control.read_barrier != NO_BARRIER) << 1
+        if barriers & ~self.legal_barriers:
+            return False
         if flags and not self.flags >> (flags | control.yield_bit << 3) & 1:
             return False
         code = control.stall | control.yield_bit << 4

@@ -106,7 +106,7 @@ def _exclusions(*rows: list[int]) -> list[tuple[int, int]]:
 
 
 def _scheduling(
-    codes: int, reuse_codes: int, flags: int, reuse: list[list[int]], *barriers: bool
+    codes: int, reuse_codes: int, flags: int, reuse: list[list[int]], *barriers: Any
 ) -> Any:
     return Scheduling(
         codes, reuse_codes, flags, tuple((bit, field) for bit, field in reuse), *barriers
