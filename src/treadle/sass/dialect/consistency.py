@@ -93,7 +93,7 @@ def check_values(function: Function) -> bool:
                 raise refusal(function, user, _unreached(value, arguments.get(location)))
         if len(needs) > len(incoming[at]):
             incoming[at] = needs
-            pending += [before for before in graph.predecessors[at] if before not in waiting]
+            pending += set(graph.predecessors[at]) - waiting
             waiting.update(graph.predecessors[at])
     return stale
 
