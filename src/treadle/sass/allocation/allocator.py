@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from treadle.sass.allocation.bundles import Bundle, bundles, neighbours
-from treadle.sass.allocation.constraints import Constraints
 from treadle.sass.allocation.colouring import Colouring, colour, pin
+from treadle.sass.allocation.constraints import Constraints
 from treadle.sass.allocation.lingering import lingering
 from treadle.sass.allocation.liveness import Liveness
 from treadle.sass.allocation.naming import write_back
@@ -16,11 +16,14 @@ from treadle.sass.schedule.code import Rejected, snapshot
 
 
 class Allocation(NamedTuple):
-    """The R registers up to the highest named, before and after. `moved` of the `webs` changed."""
+    """The R registers up to the highest named, before and after.
+
+    Of the webs that are `movable`, since no convention fixes them, `moved` are in a new register.
+    """
 
     before: int
     after: int
-    webs: int
+    movable: int
     moved: int
 
 
@@ -32,8 +35,7 @@ def allocate(function: Function, pinned: bool = False) -> Allocation:
     webs = Webs(function)
     liveness = Liveness(webs)
     # Nothing tells how long an unknown word takes, but the input's colours do not depend on that.
-    is_known = all(code.shapes[at].instruction for at in code.special)
-    held = lingering(liveness, code) if is_known else liveness.holds
+    held = lingering(liveness, code) if webs.is_known else liveness.holds
     edges = neighbours(webs, held)
     if pinned:
         _require_proper(webs, edges)
@@ -51,7 +53,8 @@ def allocate(function: Function, pinned: bool = False) -> Allocation:
             after = max((node.top + shift for node, shift in colouring.items()), default=0)
     write_back(webs, code, colours)
     moved = sum(colours[web] is not webs.homes[web] for web in webs.definitions)
-    return Allocation(constraints.counts["R"], after, len(webs.definitions), moved)
+    movable = len(webs.definitions) - len(constraints.fixed)
+    return Allocation(constraints.counts["R"], after, movable, moved)
 
 
 def _require_proper(webs: Webs, edges: list[int]) -> None:

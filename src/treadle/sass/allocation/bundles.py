@@ -88,6 +88,7 @@ def bundles(rules: Constraints, edges: Sequence[int]) -> dict[str, list[Bundle]]
 def _copies(webs: Webs) -> Iterator[tuple[int, int]]:
     for op in webs.ops:
         shape = op.trivia
-        if len(shape.uses) == len(shape.writes) == 1 and shape.uses[0].file == shape.writes[0].file:
-            if copied(shape) == (shape.uses[0].index,):
+        if len(shape.uses) == len(shape.writes) == 1:
+            source = shape.uses[0]
+            if source.file == shape.writes[0].file and copied(shape) == (source.index,):
                 yield webs.of[op.operands[0]], webs.of[op.result]

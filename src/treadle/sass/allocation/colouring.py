@@ -24,7 +24,7 @@ _ORDERS: tuple[Callable[[Bundle], tuple[int, ...]], ...] = (
 
 
 def colour(nodes: Sequence[Bundle], barred: Collection[int], is_scarce: bool) -> Colouring:
-    """A place for each node. Where registers are scarce, the one of the orders' that takes fewest."""
+    """A place for each node. Where registers are scarce, every order is tried for the fewest."""
     fixed = _Registers()
     for node in nodes:
         if len(node.shifts) == 1:
@@ -79,7 +79,7 @@ def _simplify(nodes: Sequence[Bundle], barred: int) -> list[list[Bundle]]:
 
 
 def _compacted(registers: _Registers, order: list[Bundle]) -> _Registers:
-    """The last resort, which cannot fail: from the input's colouring, each node in turn moves down."""
+    """The last resort cannot fail: from the input's colouring, each node in turn moves down."""
     for node in order:
         registers.put(node, 0)
     for node in order:

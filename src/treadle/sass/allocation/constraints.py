@@ -47,7 +47,8 @@ class Constraints:
         for op in webs.ops:
             if op.trivia.accesses:
                 self._of_operands(op)
-        self._of_resizing()
+        if webs.is_known:
+            self._of_resizing()
 
     def barred(self, file: str) -> set[int]:
         """The registers that nothing may move to. Code out of sight may count on any not named."""
@@ -69,7 +70,7 @@ class Constraints:
                 yield from op.operands + op.results
 
     def _collective(self) -> Iterator[Value]:
-        """Threads that meet from several collectives run one copy, so all must agree on registers."""
+        """Threads that meet from several collectives run one copy, so their registers stay."""
         ops = self.webs.ops
         for start in self._code.special:
             if "COLLECTIVE" in ops[start].name:
@@ -117,7 +118,7 @@ class Constraints:
                 self.floors[first] = min(access.number, _FIRST_FOR_LARGE)
 
     def _of_fields(self, op: Op, slots: Slots, leaders: list[int]) -> None:
-        """Accesses that one field names move together. A narrow field cannot name every register."""
+        """Accesses that one field names move together, and those in a narrow one stay."""
         named = [(a.position, web) for a, web in zip(op.trivia.accesses, leaders, strict=True)]
         for positions in slots.shared:
             sharing = [web for position, web in named if position in positions]

@@ -42,7 +42,7 @@ def lingering(liveness: Liveness, code: Code) -> list[int]:
 
 
 def _while_in_flight(webs: Webs, boards: Scoreboards, found: list[int]) -> None:
-    """An instruction of variable latency reads and writes until its scoreboard has been waited for."""
+    """An instruction of variable latency may read and write until it has been waited for."""
     pending: dict[int, int] = defaultdict(int)
     before = 0
     for first, tokens in zip(webs.firsts, [*boards.pending, 0], strict=True):
@@ -148,7 +148,7 @@ class _Pipelines:
         return delays
 
     def _window(self, start: int, end: int, cycles: int) -> int:
-        """The definitions that may issue in under so many cycles from `start`, whose block has `end`."""
+        """The definitions within so many cycles of `start`, in a block that goes to `end`."""
         deadline = self.clock[start] + cycles
         stop = bisect_left(self.clock, deadline, start, end + 1)
         found = self.webs.between(start, stop)

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from treadle.ir.core import Op, Value
-from treadle.sass.dialect import FILE_MASKS, REGISTERS, Function, Graph, Location, edges
+from treadle.sass.dialect import REGISTERS, Function, Graph, Location, edges
 from treadle.sass.dialect.conventions import is_direct_call
 from treadle.support.lazy import lazy
 
@@ -84,18 +84,15 @@ class Webs:
         return [op for op in lasts if op.trivia.flow == "return"]
 
     @lazy
+    def is_known(self) -> bool:
+        return all(op.trivia.instruction for op in self.ops)
+
+    @lazy
     def in_register(self) -> list[int]:
         """The definitions that the input has in each register, by its index."""
         found = [0] * len(REGISTERS)
         for web, definitions in self.definitions.items():
             found[self.homes[web].index] |= definitions
-        return found
-
-    @lazy
-    def in_file(self) -> dict[str, int]:
-        found = dict.fromkeys(FILE_MASKS, 0)
-        for location, definitions in zip(REGISTERS, self.in_register, strict=True):
-            found[location.file] |= definitions
         return found
 
     def between(self, start: int, stop: int) -> int:
