@@ -155,6 +155,7 @@ def _subjects(args: argparse.Namespace) -> Iterator[tuple[str, Subject]]:
         choices = Choices(values("--arg", args.arg), against, args.rtol, args.atol)
         tuning = {"tune": getattr(args, "tune", False), "tuning": args.tuning}
         compiled = compile(kernel, target=args.target or target, constexprs=constexprs, **tuning)
+        compiled.runner.describe()  # A missing device is one error, and not one for each sample.
         yield spec, Subject(compiled, choices)
 
 

@@ -18,7 +18,7 @@ from treadle.ir.core import Op
 
 _PRODUCT, _FOLD = ("rows", "columns", "depth", "warps"), ("rows", "slice", "warps")
 # Ever less for each thread, by whether the products are in a fold and whether they are of f32.
-_LIGHTER = {
+_LIGHTER: dict[tuple[bool, bool], list[tuple[int, ...]]] = {
     (False, False): [(128, 128, 32, 8), (64, 64, 32, 8)],
     (False, True): [(64, 64, 16, 8), (32, 32, 16, 8)],
     (True, False): [(128, 32, 8), (64, 32, 8), (32, 16, 8)],

@@ -82,6 +82,8 @@ def gpu_for(chip: str | None) -> Gpu:
             "error: no GPU can be used here (treadle doctor says why); name a chip to run on the "
             "emulator, as in triton:gfx1201"
         )
+    if chip.startswith("gfx9"):
+        raise Error(f"error: no {chip} can be used here, and the emulator runs gfx11 and gfx12")
     return _emulator(chip)
 
 
