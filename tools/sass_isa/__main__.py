@@ -15,6 +15,7 @@ from tools.sass_isa.measure import fuzzed, report
 from tools.sass_isa.oracle import widest
 from treadle.sass.containers import CodeFile, open_code
 from treadle.sass.isa import CHIPS
+from treadle.sass.isa.chips import SHARED
 
 
 def main() -> int:
@@ -47,7 +48,7 @@ def main() -> int:
         compare = report_roles if options.roles else report
         results = [compare(name, own) for name, own in found.items() if name.rstrip("af") in chips]
         return not all(results)
-    for chip in chips:
+    for chip in dict.fromkeys(SHARED.get(chip, chip) for chip in chips):
         own = sum((own for name, own in found.items() if name.rstrip("af") == chip), Counter())
         exercises = (CodeFile(cubin, "an exercise") for cubin in compile_exercises(widest(chip)))
         generate(chip, sum(sample(exercises).values(), own), options.cache)

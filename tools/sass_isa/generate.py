@@ -20,13 +20,7 @@ from treadle.support.files import write_atomically
 SEEDS = Path(__file__).with_name("seeds")
 REACH = 2
 # A chip starts from its parent's seeds and, where they hold for it too, its parent's answers.
-PARENTS = {
-    "sm_86": "sm_80",
-    "sm_87": "sm_86",
-    "sm_89": "sm_86",
-    "sm_103": "sm_100",
-    "sm_121": "sm_120",
-}
+PARENTS = {"sm_86": "sm_80", "sm_87": "sm_86", "sm_89": "sm_86"}
 
 
 def generate(chip: str, found: Counter[int], cache: Path) -> None:

@@ -171,7 +171,8 @@ class Oracle:
 
     def _tokenize(self, word: int) -> Tokens | None:
         text = self.texts[word]
-        # A sparse product has a further reuse flag among its operands, which ptxas never sets.
+        # Sparse and scaled products have reuse flags outside the control codes. A rewrite could
+        # leave those stale, so words that set them stay unknown.
         if not text or _RESERVED.search(text) or ".reuse" in text or not text.endswith(";"):
             return None
         _, mnemonic, modifiers, operands = split(text[:-1])

@@ -28,6 +28,7 @@ CHIPS = (
     "sm_120",
     "sm_121",
 )
+SHARED = {"sm_103": "sm_100", "sm_121": "sm_120"}  # Chips that use another's table.
 _KEPT = 1 << 17  # Entries in each memo.
 _MEANT = BODY | UNUSED
 _LIMITS = Control(15, 1, 7, 7, 63, 15)
@@ -126,4 +127,5 @@ def instruction_set(chip: str) -> InstructionSet:
 
 @cache
 def _load(chip: str) -> InstructionSet:
-    return InstructionSet(chip, Table((TABLES / f"{chip}.txt").read_text("ascii")))
+    path = TABLES / f"{SHARED.get(chip, chip)}.txt"
+    return InstructionSet(chip, Table(path.read_text("ascii")))
