@@ -13,6 +13,7 @@ from treadle.sass.isa import instruction_set
 # The life ranges do not mark the predicates that the first four move, and mark the last operand of
 # the loads, a predicate that they only read, as written too.
 EXPLAINED = "explained: "
+_UNMARKED = "UR", 79  # The life ranges have no column for Blackwell's last uniform register.
 _MOVES = {"P2R", "R2P", "UP2UR", "UR2UP"}
 _LOADS = {"LD", "LDG", "LDGSTS"}
 
@@ -31,6 +32,7 @@ def differences(chip: str, counts: Mapping[int, int]) -> tuple[int, Counter[str]
             (access.file, access.number + index, access.written)
             for access in isa.accesses(word)
             for index in range(access.width)
+            if (access.file, access.number + index) != _UNMARKED
         }
         if ours != theirs:
             mnemonic, theirs = isa.form(word).mnemonic, theirs or frozenset()

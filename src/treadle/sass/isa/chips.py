@@ -24,11 +24,10 @@ CHIPS = (
     "sm_89",
     "sm_90",
     "sm_100",
-    "sm_103",
     "sm_120",
     "sm_121",
 )
-SHARED = {"sm_103": "sm_100", "sm_121": "sm_120"}  # Chips that use another's table.
+SHARED = {"sm_121": "sm_120"}  # Chips that use another's table.
 _KEPT = 1 << 17  # Entries in each memo.
 _MEANT = BODY | UNUSED
 _LIMITS = Control(15, 1, 7, 7, 63, 15)
