@@ -1,4 +1,4 @@
-"""The CPU time to print each example as Triton, and the host's share of a call on a GPU.
+"""The CPU time to print each example as Triton and cuTile, and the host's share of a GPU call.
 
 The second needs PyTorch, Triton, cuda-bindings and a C compiler. It calls the tests' stand-in for
 NVIDIA's driver, whose launch does nothing, so the driver's own time is not in it.
@@ -20,11 +20,18 @@ def best(work, number: int) -> float:
     return min(repeat(work, timer=process_time, number=number, repeat=7)) / number
 
 
+def source_of(kernel, target: str) -> str:
+    return treadle.generate(kernel, target=target).source
+
+
 def sources() -> None:
+    targets = "triton:sm_90", "cutile:sm_90"
+    print(" " * 24 + "".join(f"{target:>21}" for target in targets))
     for name, example in EXAMPLES.items():
         kernel = getattr(import_module(f"examples.{example.module}"), name)
-        source = lambda kernel=kernel: treadle.generate(kernel, target="triton:sm_90").source  # noqa: E731
-        print(f"{name:24}{best(source, 1) * 1e3:6.1f} ms{len(source().splitlines()):6} lines")
+        printers = [partial(source_of, kernel, target) for target in targets]
+        cells = (f"{best(x, 1) * 1e3:6.1f} ms{len(x().splitlines()):6} lines" for x in printers)
+        print(f"{name:24}{''.join(cells)}")
 
 
 def calls() -> None:

@@ -87,7 +87,7 @@ class Call:
         self._gpu, (program, _, _, binary) = loaded.gpu, loaded.executable
         self._parameters: Sequence[Parameter] = program["parameters"]
         self._is_empty = not shape.instances
-        self._shape = (shape.instances, 1, 1), (binary.threads, 1, 1)
+        self._grid, self._block = (shape.instances, 1, 1), (binary.threads, 1, 1)
         self._shared = binary.shared
         if shape.instances * binary.threads >= 2**32 and not self._gpu.chip.startswith("sm_"):
             raise Error(f"error: {self._gpu.chip} cannot launch {shape.instances} programs at once")
@@ -118,16 +118,19 @@ class Call:
             if self._zeroed:
                 self._gpu.zero(workspace, self._zeroed, stream)
         values = self._pick((*live, *places, *self._fixed))
-        self.loaded.launch(*self._shape, values, self._shared, stream)
+        self.loaded.launch(self._grid, self._block, values, self._shared, stream)
 
     def on_stream(self, live: Sequence[Any], stream: int, like: Any) -> None:
         """For tensors such as `like`, whose allocator knows the stream and any graph."""
+        if self._is_empty:
+            return None
         if not self._size:
-            return self.queue(live, stream)
+            values = self._pick((*live, *self._fixed))
+            return self.loaded.launch(self._grid, self._block, values, self._shared, stream)
         import torch
 
         memory, loaded = like.new_empty(self._size, dtype=torch.uint8), self.loaded
-        if not loaded.has_status or self._is_empty:
+        if not loaded.has_status:
             return self.queue(live, stream, memory.data_ptr())
         if self._gpu.is_capturing(stream):
             return self._capture(live, stream, memory.data_ptr())

@@ -10,7 +10,7 @@ import struct
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
-from operator import attrgetter, methodcaller, or_
+from operator import methodcaller, or_
 from typing import Any, NamedTuple
 
 from numpy.lib.array_utils import byte_bounds
@@ -23,8 +23,7 @@ from treadle.intent.providers.launching.variants import related_pairs, views_of
 from treadle.loom.arguments import is_tensor
 
 _MOST = 4096  # Keys that are kept.
-_FACTS = attrgetter("shape", "dtype", "device", "requires_grad", "__class__")
-_STRIDES, _IS_NEGATED, _ADDRESS = map(methodcaller, ("stride", "is_neg", "data_ptr"))
+_ADDRESS = methodcaller("data_ptr")
 _MISSES = (KeyError, AttributeError, TypeError, RuntimeError, OverflowError, struct.error)
 _NUMBERS = (int, float, bool)
 
@@ -46,15 +45,13 @@ class _Layout(NamedTuple):
 def _key_of(parameters: Sequence[Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """What picks the views from a call's values, and what gives a key for both."""
     views = picker([at for at, each in enumerate(parameters) if each.access])
-    scalars = picker([at for at, each in enumerate(parameters) if not each.access])
 
     def key(values: Sequence[Any], tensors: Sequence[Any]) -> Hashable:
-        return (
-            *map(_FACTS, tensors),
-            *map(_STRIDES, tensors),
-            *map(_IS_NEGATED, tensors),
-            *map(type, scalars(values)),
-        )
+        facts: list[Any] = [*map(type, values)]
+        for each in tensors:
+            facts += each.shape, each.stride(), each.dtype, each.device
+            facts += each.requires_grad, each.is_neg()
+        return tuple(facts)
 
     return views, key
 
