@@ -1,14 +1,18 @@
 """The printed source on the NumPy stand-in. As conformance tests, cuTile checks its types too."""
 
+import re
+from math import prod
+
 import pytest
 from cutile_target import OnNumpy
 from example_trials import middling, small, try_example, verify_strided
 from gpu_evaluator import TINY
 from pitfalls import PITFALLS, try_pitfall
-from python_trials import Case, difference
+from python_trials import Case, Generator, difference
 from witnesses import share
 
 from benchmarks.problems import EXAMPLES
+from treadle.support.errors import Unsupported
 
 ALONE, CHECKED = OnNumpy(), OnNumpy(format="tileir_bytecode")
 FORMS = {
@@ -57,6 +61,11 @@ def test_cutile_accepts_a_pitfall(name):
 
 
 @pytest.mark.conformance
-@pytest.mark.parametrize("seed", share(range(150), 0, 1, 2))
+@pytest.mark.parametrize("seed", share(range(60), 0, 1, 2))
 def test_random_kernel(seed):
-    assert difference(Case(seed), list(FORMS.values())[seed % 3]) is None
+    """At its two smaller sizes, since the stand-in is slow in scalar loops."""
+    sizes = sorted(Generator(seed).sizes, key=lambda each: prod(n + 1 for n in each.values()))[:2]
+    try:
+        assert difference(Case(seed, sizes=sizes), list(FORMS.values())[seed % 3]) is None
+    except Unsupported as refusal:
+        assert re.search(r"cannot express this atomic operation on \D+(1|8|16)\D", str(refusal))

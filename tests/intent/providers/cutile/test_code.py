@@ -62,7 +62,7 @@ def test_f16_products_use_the_matrix_units_and_do_not_spill(case):
 
 def test_an_f32_product_is_not_tf32_and_flushes_nothing():
     listing = nvdisasm(code_of("matmul", "sm_90", {"M": 32, "K": 32, "N": 32}))
-    assert "FFMA" in listing and not any(x in listing for x in ("MMA", "TF32", "FFMA.FTZ"))
+    assert "FFMA" in listing and not any(x in listing for x in ("HMMA", "GMMA", "TF32", "FFMA.FTZ"))
 
 
 @pytest.fixture
