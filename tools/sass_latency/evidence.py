@@ -58,7 +58,7 @@ class Evidence:
         seen, unwaited = set(), set()
         for first, second, distance, written, read, is_straight in pairs(code, timings):
             one, other = guards[first], guards[second]
-            if one and other and one != other:
+            if one and other and one.file == other.file and one != other:
                 continue
             # A jump reads its operands whichever way it goes.
             if drains[first] != drains[second] if is_straight else not shapes[first].flow:

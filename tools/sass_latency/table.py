@@ -38,7 +38,7 @@ READERS = {
 WRITERS = {
     "R": {"IADD3": 3, "SEL": 3, "FFMA": 3},
     "P": {"IADD3": 1, "ISETP": 1},
-    "UR": {"UMOV": 1, "ULDC": 1, "UIADD3": 7},
+    "UR": {"UMOV": 0, "ULDC": 0, "UIADD3": 7},
     "UP": {"UISETP": 7},
 }
 SOLID = 12  # So many kernels with one least distance make it a floor, and no accident.
@@ -58,8 +58,10 @@ def table_of(evidence: Evidence) -> dict[str, Any]:
     places = {pair: pooled_pair(*pair, pipes, variable) for pair in fixed}
     for pair, seen in fixed.items():
         row, column = places[pair]
-        # What suffices under a guard suffices without.
-        for kind in (GUARDED_WAW, WAW) if pair[0] == GUARDED_WAW else pair[:1]:
+        # What suffices under a guard suffices without. A pipe writes no sooner than it reads.
+        is_in_pipe = pair[0] == RAW and column.count(" ") == 1
+        is_in_pipe &= column == pooled_pair(WAW, pair[1], pair[2], pipes, variable)[1]
+        for kind in {pair[0], *(GUARDED_WAW, WAW) * (is_in_pipe or pair[0] == GUARDED_WAW)}:
             cycles[kind][row][column] = min(*seen, cycles[kind][row].get(column, UNSEEN))
     floors = {pair: min(seen) for pair, seen in fixed.items() if _is_floor(pair, seen)}
     _bound_rows(cycles, places, floors, pipes)

@@ -29,6 +29,7 @@ PIPES = _each(
 _READ_QUEUES = _each(
     shared="ATOMS LDS LDSM RED REDG SHFL ST STG STL STS STSM",
     load="LDG LDL",
+    generic="LD",
     multicast="LDGMC",
     copy="LDGSTS",
     special="F2F F2I FCHK FRND I2F MUFU POPC",
