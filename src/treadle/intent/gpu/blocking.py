@@ -64,6 +64,7 @@ _LIMITS = {"block": _LARGEST, "chunk": _LARGEST, "whole": _LARGEST, "warps": 32}
 _FEATURES = 128  # What the table takes a fold's other axes to be, in judging shared memory.
 _SEGMENTS = 32  # A block has at most this many runs of elements that lie side by side.
 _SMALL = 64  # A side of a product's tile shrinks no further than this.
+_UNKNOWN = 128  # The most for an inner axis that may, for all that is known, be short.
 _STATE = 32  # The columns of a region scan's state that one instance has.
 _SERIAL = 128  # The tile of an instance that runs a loop of the author's.
 
@@ -167,6 +168,8 @@ def cuts_of(c: Construction, axes: Sequence[Label], survey: Survey, grid: bool) 
     order, sizes = list(dict.fromkeys([*contiguous, *reversed(axes)])), {}
     for label in order:
         size = max(room, 1)
+        if label is not order[-1] and c.extent(label.extent).hint is None:
+            size = min(size, _UNKNOWN)
         if label in contiguous[:-1]:
             size = min(size, config["square"])
         if not grid and not label.counter and label is order[-1] and len(order) == 1:
