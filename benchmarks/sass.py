@@ -11,10 +11,12 @@ import tempfile
 from pathlib import Path
 from time import perf_counter
 
+from sass_passes import config_text
 from sass_witnesses import bitsandbytes, compiled, tool
 
 from treadle.sass.containers import Cubin, open_code
 from treadle.sass.containers.kernel import WORD
+from treadle.sass.passes.plugins import LOCAL
 from treadle.sass.patch.rewrite import EXITS, offsets_of, opcode
 
 TREADLE, SASS2MLIR = (Path(sys.executable).with_name(name) for name in ("treadle", "sass2mlir"))
@@ -31,6 +33,7 @@ def main() -> None:
         _library(options.library or bitsandbytes(), options.arch, Path(folder))
         _small(Path(folder))
         _growth(Path(folder))
+        _rewriting(Path(folder))
 
 
 def _library(path: Path, arch: str | None, folder: Path) -> None:
@@ -68,6 +71,19 @@ def _growth(folder: Path) -> None:
         ours = _seconds([SASS2MLIR, "lift", path, "--arch", "sm_90", "-o", folder / "long.mlir"])
         theirs = _seconds([tool("nvdisasm"), "-b", "SM90", path], 1)
         _row("lift, one long kernel", path.stat().st_size // WORD, ours, theirs)
+
+
+def _rewriting(folder: Path) -> None:
+    """The kernel nearest to 5,000 instructions, with the four local passes. The goal is 1 s."""
+    kernels = open_code(bitsandbytes()).select("sm_90").kernels()
+    kernel = min(kernels, key=lambda each: abs(len(each.code) - 5000 * WORD))
+    (path := folder / "long.cubin").write_bytes(kernel.cubin.data)
+    for title, names in ("apply, four passes", LOCAL), ("apply, reallocate", ["reallocate"]):
+        (config := folder / "passes.toml").write_text(config_text(*names, mode="apply"))
+        flags = ["--config", config, "--fn", kernel.name, "-q", "-o", folder / "patched.cubin"]
+        ours = _seconds([SASS2MLIR, "apply", path, *flags])
+        theirs = _seconds([tool("nvdisasm"), "-c", "-fun", str(kernel.symbol), path])
+        _row(title, len(kernel.code) // WORD, ours, theirs)
 
 
 def _seconds(command: list, runs: int = 3) -> float:

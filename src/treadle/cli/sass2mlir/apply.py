@@ -15,6 +15,7 @@ from treadle.ir.lexer import counted
 from treadle.sass.containers import FileNames, Module, Selection, open_code
 from treadle.sass.containers.listing import keep_supported
 from treadle.sass.passes import Config, Outcome, apply_to_file, load_config
+from treadle.sass.patch import Refused
 from treadle.support.errors import Error
 from treadle.support.files import write_atomically
 
@@ -41,7 +42,12 @@ def run(args: argparse.Namespace) -> int:
     _narrow(selection, config)
     with Progress(0) as progress:
         reporter = _Reporter(args, selection, progress, is_piped=output == "-")
-        applied = apply_to_file(selection, config, bool(args.keep_mlir), progress, reporter.show)
+        try:
+            keeps_text = bool(args.keep_mlir)
+            applied = apply_to_file(selection, config, keeps_text, progress, reporter.show)
+        except Refused as error:
+            advice = "nothing was written; `sass2mlir intercept --apply` patches at load instead"
+            raise Error(f"{error}\nnote: {advice}") from None
     if output:
         write_output(output, applied.data)
     for warning in _warnings(config, applied.outcomes):
@@ -91,9 +97,8 @@ class _Reporter:
         with self.progress.aside():
             for line in () if self.is_quiet else outcome.lines():
                 print(line, file=self.stream)
-        if outcome.problem:
-            kind = "error" if outcome.is_fault else "warning"
-            note(f"{kind}: {outcome.complaint()}", self.progress)
+        for complaint in outcome.complaints():
+            note(f"{'error' if outcome.is_fault else 'warning'}: {complaint}", self.progress)
         stem = self.names.stem(outcome.name, outcome.chip)
         while outcome.modules:
             stage, text = outcome.modules.popitem()

@@ -1,11 +1,12 @@
 """Runs the configured passes over kernels, and patches in what the check has accepted.
 
-Each pass is checked against the code that it was given. Reporting is the same work on a copy, so
-a report names only what applying would do. Any failure leaves the whole kernel as it was.
+A pass is checked against the code that it was given. Reporting is the same work on a copy, so
+a report names only what applying would do. If applying fails, the whole kernel stays as it was.
 """
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -20,7 +21,7 @@ from treadle.sass.lifting import lift
 from treadle.sass.lowering import Lowered
 from treadle.sass.passes.config import Config, Step
 from treadle.sass.passes.placing import rewrite_of
-from treadle.sass.passes.plugins import Pass, fault_in
+from treadle.sass.passes.plugins import LOCAL, Pass, fault_in
 from treadle.sass.passes.sites import Site
 from treadle.sass.patch import Refused, Rewrite, patch_cubin, replace_cubins
 from treadle.support.elf import printable
@@ -40,6 +41,7 @@ class Finding(NamedTuple):
 class Outcome:
     """What became of a kernel. `problem` says why it was left as it was, if something failed.
 
+    `unreported` has the same for each pass in report mode, which holds nothing else back.
     `is_fault` says that a pass broke, where otherwise the check or the patcher declined.
     `modules` has the text of the "lifted" and the "rewritten" function, if that was asked for.
     """
@@ -48,23 +50,30 @@ class Outcome:
     chip: str
     findings: list[Finding] = field(default_factory=list)
     problem: str = ""
+    unreported: list[str] = field(default_factory=list)
     is_fault: bool = False
     rewrite: Rewrite | None = None
     is_changed: bool = False
     modules: dict[str, str] = field(default_factory=dict)
 
     def lines(self) -> Iterator[str]:
-        """Each site that was only reported, and a count for each pass."""
+        """Each site that was only reported, and a count for each pass that found any."""
         kernel = f"{self.chip} {printable(self.name)}"
-        for name, applies, caveat, sites in self.findings:
+        for name, applies, caveat, sites in (each for each in self.findings if each.sites):
             for at, text in () if applies else sites:
                 yield f"{name}: {kernel}{'' if at is None else f' {at:#06x}'}: {text}"
             verb = ("rewritten" if self.is_changed else "left") if applies else "reported"
-            note = f" ({caveat})" if caveat and sites else ""
+            note = f" ({caveat})" if caveat else ""
             yield f"{name}: {kernel}: {counted(len(sites), 'site')} {verb}{note}"
 
     def complaint(self) -> str:
         return f"{self.chip} {printable(self.name)} is left as it was: {self.problem}"
+
+    def complaints(self) -> Iterator[str]:
+        if self.problem:
+            yield self.complaint()
+        for reason in self.unreported:
+            yield f"{self.chip} {printable(self.name)} has no report from {reason}"
 
     def leave(self, problem: str) -> None:
         self.problem, self.rewrite, self.is_changed = problem, None, False
@@ -121,53 +130,88 @@ def rewrite_kernel(kernel: Kernel, config: Config, keeps_text: bool = False) -> 
     """None if no pass is meant for this kernel."""
     if not (steps := config.steps_for(kernel.name, kernel.chip)):
         return None
-    outcome = Outcome(kernel.name, kernel.chip)
+    was_collecting = gc.isenabled()
+    gc.disable()  # It would search the kernel's objects again and again as they are made.
+    try:
+        batches = _batches(steps)
+        outcome = _attempt(kernel, batches, keeps_text)
+        if outcome.problem and len(batches) < len(steps):
+            # One at a time, they may yet pass, and otherwise the one at fault is known.
+            outcome = _attempt(kernel, [[step] for step in steps], keeps_text)
+    finally:
+        if was_collecting:
+            gc.enable()
+    return outcome
+
+
+def _batches(steps: list[Step]) -> list[list[Step]]:
+    """Neighbours that can share one repair and one check, which take most of the time."""
+    runs = groupby(steps, key=lambda step: step.applies and step.work.name in LOCAL)
+    return [
+        batch
+        for can_share, run in runs
+        for batch in ([list(run)] if can_share else [[step] for step in run])
+    ]
+
+
+def _attempt(kernel: Kernel, batches: list[list[Step]], keeps_text: bool) -> Outcome:
+    outcome, lowered = Outcome(kernel.name, kernel.chip), None
     try:
         function = lift(kernel)
     except Error as error:
         outcome.leave(_reason(error))
         return outcome
     _keep(outcome, "lifted", function, keeps_text)
-    lowered = None
-    for step in steps:
+    for batch in batches:
         try:
-            lowered = _take(step, function, outcome) or lowered
+            lowered = _take(batch, function, outcome) or lowered
         except (Exception, SystemExit) as error:
-            outcome.is_fault = not isinstance(error, Rejected)
+            work, _, _, applies = batch[0]
+            outcome.is_fault |= not isinstance(error, Rejected if work.path else Error)
             is_ours = isinstance(error, Error)
-            reason = _reason(error) if is_ours else f"raised {fault_in(step.work.path, error)}"
-            outcome.leave(f"{step.work.name}: {reason}")
-            if step.applies:
+            reason = _reason(error) if is_ours else f"raised {fault_in(work.path, error)}"
+            if applies:
+                outcome.leave(f"{work.name}: {reason}")
                 return outcome
-    if lowered and not outcome.problem:
+            outcome.unreported.append(f"{work.name}: {reason}")
+    if lowered:
         outcome.rewrite = rewrite_of(kernel, lowered)
         outcome.is_changed = outcome.rewrite[:2] != (kernel.code, kernel.registers or None)
         _keep(outcome, "rewritten", function, keeps_text)
     return outcome
 
 
-def _take(step: Step, function: Function, outcome: Outcome) -> Lowered | None:
-    """The new code, if the step applies and has changed any."""
-    work = step.work
-    is_trusted = work.path is None
-    if is_trusted and work.reports_only:
-        sites, lowered = _sites(work, function), None
-    else:
-        subject = function if step.applies else function.copy()
-        original = snapshot(subject)
-        original.require_known()
-        sites, lowered = _sites(work, subject), None
-        if sites or not is_trusted:  # A plugin may have edited without saying so.
+def _take(batch: list[Step], function: Function, outcome: Outcome) -> Lowered | None:
+    """The new code, if the steps apply and have changed any."""
+    first, _, _, applies = batch[0]
+    if first.reports_only and not first.path:
+        outcome.findings.append(_finding(batch[0], _sites(first, function)))
+        return None
+    subject = function if applies else function.copy()
+    original, found, is_edited = snapshot(subject), [], False
+    original.require_known()
+    for step in batch:
+        found.append(sites := _sites(step.work, subject))
+        if step.work.path:  # A plugin may edit without saying so, and need not settle.
             settle(subject)
-            declared = [each for site in sites for each in site.declared]
-            lowered = finish(original, subject, declared, settled=True)
-    places = [(site.op.get("at") if site.op else None, site.text) for site in sites]
-    outcome.findings.append(Finding(work.name, step.applies, work.caveat, places))
-    return lowered if step.applies else None
+        is_edited |= bool(sites or step.work.path)
+    declared = [each for sites in found for site in sites for each in site.declared]
+    lowered = finish(original, subject, declared, settled=True) if is_edited else None
+    outcome.findings += map(_finding, batch, found)
+    return lowered if applies else None
+
+
+def _finding(step: Step, sites: list[Site]) -> Finding:
+    places = [(site.op.get("at") if site.op else None, str(site.text)) for site in sites]
+    return Finding(step.work.name, step.applies, step.work.caveat, places)
 
 
 def _sites(work: Pass, function: Function) -> list[Site]:
-    return [Site(*site) for site in work.run(function) or ()]
+    sites = list(work.run(function) or ())
+    for site in sites:
+        if not isinstance(site, Site):
+            raise Error(f"it gave {site!r}, which is no Site")
+    return sites
 
 
 def _reason(error: BaseException) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from treadle.ir.core import Op
 from treadle.sass.dialect import Function, shape_of
-from treadle.sass.passes.sites import Site, runs_of
+from treadle.sass.passes.sites import Site, mnemonic_of, runs_of
 
 NAME = "hmma-to-hgmma"
 REPORTS_ONLY = True
@@ -30,6 +30,6 @@ def _takes_b_from_shared_memory(op: Op) -> bool:
     for access in shape_of(op).accesses:
         if access.operand == 2:
             source = op.operands[at].op
-            return source is not None and source["instruction"].mnemonic == "LDSM"
+            return source is not None and mnemonic_of(source) == "LDSM"
         at += 0 if access.written else access.width
     return False

@@ -11,14 +11,14 @@ from collections.abc import Iterator
 
 from treadle.sass.containers.chips import number_of
 from treadle.sass.dialect import Function
-from treadle.sass.passes.sites import Site, runs_of
+from treadle.sass.passes.sites import Site, mnemonic_of, runs_of
 
 NAME = "ldsm-to-tma"
 REPORTS_ONLY = True
 
 
 def run(function: Function) -> Iterator[Site]:
-    counts = Counter(op["instruction"].mnemonic for op in function.instructions())
+    counts = Counter(map(mnemonic_of, function.instructions()))
     fills = " and ".join(f"{counts[name]} {name}" for name in ("LDGSTS", "STS") if counts[name])
     note = "; TMA needs sm_90 or later" * (number_of(function.arch) < 90)
     for ops, text in runs_of(function, "LDSM") if fills else ():

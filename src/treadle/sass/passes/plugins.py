@@ -21,16 +21,9 @@ from treadle.sass.dialect import Function
 from treadle.sass.passes.sites import Site
 from treadle.support.errors import Error
 
-BUILT_IN = (
-    "ffma-deftz",
-    "fma-fuse",
-    "dead-code",
-    "scalar-to-uniform",
-    "reallocate",
-    "hmma-to-hgmma",
-    "ldsm-to-tma",
-    "spill-removal",
-)
+# A built-in pass leaves the function settled. These few need no repair of control codes first.
+LOCAL = ("fma-fuse", "ffma-deftz", "dead-code", "scalar-to-uniform")
+BUILT_IN = (*LOCAL, "reallocate", "hmma-to-hgmma", "ldsm-to-tma", "spill-removal")
 
 
 class Pass(NamedTuple):

@@ -15,5 +15,6 @@ def run(function: Function) -> Iterator[Site]:
     done = allocate(function)
     if done.moved:
         yield Site(
-            None, f"{done.before} regs → {done.after} regs, {done.moved} of {done.webs} values move"
+            None,
+            f"{done.before} regs → {done.after} regs, {done.moved} of {done.movable} values move",
         )

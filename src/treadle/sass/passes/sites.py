@@ -20,6 +20,11 @@ class Site(NamedTuple):
     declared: Sequence[Declaration] = ()
 
 
+def mnemonic_of(op: Op) -> str:
+    """Empty for an unknown word, which only a pass that reports can meet."""
+    return op["instruction"].mnemonic if op["instruction"] else ""
+
+
 def text_of(op: Op) -> str:
     return format_instruction(op["instruction"], op.get("at", 0))
 
@@ -73,7 +78,7 @@ def runs_of(function: Function, mnemonic: str) -> Iterator[tuple[list[Op], str]]
     for block in function.blocks:
         runs: dict[str, list[Op]] = {}
         for op in block.ops[:-1]:
-            if op["instruction"].mnemonic == mnemonic and op.results:
+            if mnemonic_of(op) == mnemonic and op.results:
                 runs.setdefault(".".join((mnemonic, *op["instruction"].modifiers)), []).append(op)
         for name, ops in runs.items():
             yield ops, f"{len(ops)} {name}{' in a loop' * (block in repeated)}"

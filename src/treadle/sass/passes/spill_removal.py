@@ -11,7 +11,7 @@ from treadle.ir.core import Op
 from treadle.ir.lexer import counted
 from treadle.sass.dialect import Function
 from treadle.sass.isa import Address, Register
-from treadle.sass.passes.sites import Site, looping
+from treadle.sass.passes.sites import Site, looping, mnemonic_of
 
 NAME = "spill-removal"
 REPORTS_ONLY = True
@@ -20,14 +20,12 @@ REPORTS_ONLY = True
 def run(function: Function) -> Iterator[Site]:
     slots: dict[int, list[Op]] = {}
     for op in function.instructions():
-        for at in (
-            op["instruction"].operands if op["instruction"].mnemonic in ("STL", "LDL") else ()
-        ):
+        for at in op["instruction"].operands if mnemonic_of(op) in ("STL", "LDL") else ():
             if isinstance(at, Address) and at.base == Register("R", 1) and not at.uniform:
                 slots.setdefault(at.offset, []).append(op)
     repeated = {op for block in looping(function) for op in block.ops} if slots else set()
     for offset, ops in slots.items():
-        stores = sum(op["instruction"].mnemonic == "STL" for op in ops)
+        stores = sum(mnemonic_of(op) == "STL" for op in ops)
         if 0 < stores < len(ops):
             uses = f"{counted(stores, 'store')} and {counted(len(ops) - stores, 'load')}"
             in_loops = len(repeated.intersection(ops))

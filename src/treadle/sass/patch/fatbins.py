@@ -101,7 +101,7 @@ def _entry(file: CodeFile, entry: Entry, new: bytes | None, is_tight: bool) -> b
     if is_tight and entry.flags & fatbin.ZSTD:
         import zstandard
 
-        data, packing = zstandard.compress(data, 19), fatbin.ZSTD
+        data, packing = zstandard.compress(data, 22), fatbin.ZSTD
     elif is_tight and (entry.flags & fatbin.LZ4 or len(data) > entry.size):
         from lz4 import block
 
