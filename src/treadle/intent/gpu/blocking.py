@@ -121,8 +121,13 @@ def candidates(kernel: Op, capabilities: gpu.Capabilities | None = None) -> list
     return [{}, *_rows(kernel, capabilities or gpu.Capabilities())[0][1:]]
 
 
-def settings(kernel: Op, capabilities: gpu.Capabilities, config: Config) -> dict[str, int]:
-    """Every column. Unless the configuration gives a product's tile, it may `shrink`."""
+def settings(
+    kernel: Op, capabilities: gpu.Capabilities, config: Config, general: bool
+) -> dict[str, int]:
+    """Every column. Unless the configuration gives a product's tile, it may `shrink`.
+
+    A `general` program has smaller tiles, since its masks and addresses take registers too.
+    """
     for name, number in config.items():
         if name not in _COLUMNS:
             raise Error(f"error: a GPU configuration has no '{name}'; it has {sorted(_COLUMNS)}")
@@ -131,6 +136,8 @@ def settings(kernel: Op, capabilities: gpu.Capabilities, config: Config) -> dict
             wanted = "a number" if free else "a power of two"
             raise Error(f"error: '{name}' must be {wanted} from 1 to {most}, not {number}")
     (row, *_), width = _rows(kernel, capabilities)
+    if general and "columns" in row:
+        row |= {"columns": min(row["columns"], 128), "depth": min(row["depth"], 32)}
     found = dict(_PLAIN)
     views = filter(is_view, kernel.regions[0].entry.args)
     widest = max((view.type.element.bytes for view in views), default=4)

@@ -50,7 +50,7 @@ def construct(
     The program serves the calls whose sizes are of the same classes, or all if there is none.
     """
     structure, retries = Structure(kernel, variant), set[Op | None]()
-    columns = settings(kernel, capabilities, config or {})
+    columns = settings(kernel, capabilities, config or {}, arguments is None)
     while True:
         c = Construction(structure, _RULES, capabilities, columns, retries)
         try:
