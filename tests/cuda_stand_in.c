@@ -23,6 +23,7 @@ enum {
 enum { CARDS = 2, MOST_PARAMETERS = 256, SHARED_DEFAULT = 48 << 10, SHARED_MOST = 227 << 10 };
 #define MEMORY ((size_t)1 << 32)
 #define FATBIN_MAGIC 0xBA55ED50u
+#define WRAPPER_MAGIC 0x466243B1u
 
 typedef struct { int device; } Context;
 typedef struct { char *image, *file; size_t size; Context *context; } Module;
@@ -154,6 +155,8 @@ static void read_info(Function *function, const unsigned char *at, size_t size) 
 
 int cuModuleLoadData(Module **loaded, const char *image) {
   static int serial;
+  if (*(uint32_t *)image == WRAPPER_MAGIC) image = *(const char **)(image + 8);
+  if (getenv("CUDA_STAND_IN_REFUSES_FIRST") && !serial++) return INVALID_IMAGE;
   const Elf64_Ehdr *elf = elf_of(image);
   size_t size = image_size(image);
   if (!current) return INVALID_CONTEXT;
@@ -171,6 +174,15 @@ int cuModuleLoadData(Module **loaded, const char *image) {
   return SUCCESS;
 }
 
+int cuModuleLoad(Module **loaded, const char *path) {
+  static char image[1 << 20];
+  FILE *file = fopen(path, "rb");
+  if (!file) return NOT_FOUND;
+  size_t size = fread(image, 1, sizeof image, file);
+  fclose(file);
+  return size ? cuModuleLoadData(loaded, image) : INVALID_IMAGE;
+}
+
 int cuModuleUnload(Module *module) { return SUCCESS; }
 
 /* A fatbin is not opened, so it has every kernel, and none has parameters. */
@@ -183,6 +195,18 @@ int cuModuleGetFunction(Function **found, Module *module, const char *name) {
   if (info) read_info(function, (const unsigned char *)image + info->sh_offset, info->sh_size);
   return SUCCESS;
 }
+
+int cuFuncGetName(const char **name, Function *function) { *name = function->name; return SUCCESS; }
+
+/* A library is a module, and its kernels are functions. The options come last, on the stack. */
+int cuLibraryLoadData(Module **loaded, const char *image, void *jit, void *jit_values, unsigned jit_count,
+                      const int *options, void *values, unsigned count) {
+  return count > 1 || (count && options[0] != 1) ? INVALID_VALUE : cuModuleLoadData(loaded, image);
+}
+
+int cuLibraryUnload(Module *library) { return SUCCESS; }
+int cuLibraryGetKernel(Function **found, Module *library, const char *name) { return cuModuleGetFunction(found, library, name); }
+int cuKernelGetFunction(Function **found, Function *kernel) { return cuModuleGetFunction(found, kernel->module, kernel->name); }
 
 int cuFuncGetParamInfo(Function *function, size_t at, size_t *offset, size_t *size) {
   if (at >= (size_t)function->count) return INVALID_VALUE;
@@ -235,6 +259,30 @@ int cuLaunchKernel(Function *function, unsigned x, unsigned y, unsigned z, unsig
   return SUCCESS;
 }
 
+typedef struct { unsigned n[7]; void *stream; } Config;
+
+int cuLaunchKernelEx(const Config *c, Function *function, void **parameters, void **extra) {
+  return cuLaunchKernel(function, c->n[0], c->n[1], c->n[2], c->n[3], c->n[4], c->n[5], c->n[6], c->stream, parameters, extra);
+}
+
+int cuLaunchKernel_ptsz(Function *function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height,
+                        unsigned depth, unsigned shared, void *stream, void **parameters, void **extra) {
+  return cuLaunchKernel(function, x, y, z, width, height, depth, shared, stream ? stream : (void *)2, parameters, extra);
+}
+
+/* Graphs. One is the parameters of its single kernel node, and so are the node and the executable. */
+
+typedef struct { Function *function; unsigned n[7]; void **parameters, **extra; } Node;
+
+int cuGraphGetNodes(Node *graph, Node **nodes, size_t *count) { *count = 1; if (nodes) *nodes = graph; return SUCCESS; }
+int cuGraphNodeGetType(Node *node, int *type) { *type = 0; return SUCCESS; }
+int cuGraphKernelNodeGetParams_v2(Node *node, Node *found) { *found = *node; return SUCCESS; }
+int cuGraphInstantiateWithFlags(Node **executable, Node *graph, uint64_t flags) { *executable = graph; return SUCCESS; }
+
+int cuGraphLaunch(Node *g, void *stream) {
+  return cuLaunchKernel(g->function, g->n[0], g->n[1], g->n[2], g->n[3], g->n[4], g->n[5], g->n[6], stream, g->parameters, NULL);
+}
+
 /* Events */
 
 int cuEventCreate(struct timespec **event, unsigned flags) { *event = calloc(1, sizeof **event); return SUCCESS; }
@@ -262,6 +310,8 @@ static const struct { const char *name; void *address; } procedures[] = {
     SECOND(cuMemAlloc), SECOND(cuMemFree), SECOND(cuMemcpyHtoD), SECOND(cuMemcpyHtoDAsync), SECOND(cuMemcpyDtoH),
     PLAIN(cuModuleLoadData), PLAIN(cuModuleUnload), PLAIN(cuModuleGetFunction),
     PLAIN(cuFuncGetParamInfo), PLAIN(cuFuncGetAttribute), PLAIN(cuFuncSetAttribute), PLAIN(cuLaunchKernel),
+    PLAIN(cuModuleLoad), PLAIN(cuFuncGetName), PLAIN(cuLaunchKernelEx), PLAIN(cuLibraryLoadData),
+    PLAIN(cuLibraryUnload), PLAIN(cuLibraryGetKernel), PLAIN(cuKernelGetFunction),
     PLAIN(cuEventCreate), SECOND(cuEventDestroy), PLAIN(cuEventRecord), PLAIN(cuEventSynchronize),
     SECOND(cuEventElapsedTime),
 };
@@ -270,6 +320,7 @@ int cuGetProcAddress_v2(const char *name, void **address, int version, uint64_t 
   *address = NULL;
   for (size_t at = 0; at < sizeof procedures / sizeof *procedures; at++)
     if (!strcmp(name, procedures[at].name)) *address = procedures[at].address;
+  if (flags & 2 && *address == cuLaunchKernel) *address = cuLaunchKernel_ptsz;
   if (status) *status = !*address;
   return SUCCESS;
 }

@@ -42,7 +42,6 @@ class StandIn:
     """It records in `folder`, unless that is None."""
 
     def __init__(self, folder=None, chip="sm_90"):
-        require(find_spec("cuda") and find_spec("cuda.bindings"), "cuda-bindings")
         self.folder, self.path = folder and Path(folder), built("cuda_stand_in.c", "libcuda.so.1")
         self._settings = {"CUDA_STAND_IN": str(folder or ""), "CUDA_STAND_IN_SM": chip[3:]}
 
@@ -52,6 +51,7 @@ class StandIn:
         return {**os.environ, **self._settings, "LD_LIBRARY_PATH": ":".join(paths)}
 
     def __enter__(self):
+        require(find_spec("cuda") and find_spec("cuda.bindings"), "cuda-bindings")
         ctypes.CDLL(str(self.path))
         self.library = ctypes.CDLL("libcuda.so.1")
         if not hasattr(self.library, "standInStatus"):
@@ -98,3 +98,12 @@ class OnCard:
         tensor = capsule_pointer(capsule, b"dltensor_versioned") + 32
         (ctypes.c_int * 2).from_address(tensor + 8)[:] = self.__dlpack_device__()
         return capsule
+
+
+@cache
+def driver_program():
+    """driver_program.c, linked to the stand-in."""
+    driver = built("cuda_stand_in.c", "libcuda.so.1")
+    source, path = Path(__file__).with_name("driver_program.c"), driver.with_name("program")
+    subprocess.run(["cc", "-O1", "-pie", "-fPIC", source, driver, "-ldl", "-o", path], check=True)
+    return path

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -23,12 +24,17 @@ def lift(kernel: Kernel) -> Function:
         kernel.name, kernel.chip, kernel.registers or None, kernel.parameter_range, kernel.is_entry
     )
     function.shared, function.stack = kernel.shared_size, kernel.stack_size or kernel.frame_size
+    function.lifted_from = fingerprint(kernel.code)
     symbols = {subroutine.offset: subroutine.name for subroutine in kernel.subroutines}
     relocations = {
         each.offset - each.offset % WORD: each.symbol.name for each in kernel.relocations
     }
     _Lifter(function, kernel.code, symbols, kernel.branch_targets, relocations).run()
     return function
+
+
+def fingerprint(code: bytes) -> str:
+    return f"{zlib.crc32(code):08x}"
 
 
 def lift_code(code: bytes, arch: str, name: str = "kernel") -> Function:

@@ -24,6 +24,7 @@ COMMANDS = {
     "uniform": ("analyse", "print which values are the same across a warp"),
     "regalloc": ("regalloc", "colour the registers: as they were, or anew"),
     "apply": ("apply", "run passes over kernels, check the result and patch it in"),
+    "intercept": ("intercept", "run a command, and capture or rewrite the kernels that it loads"),
     "remap": ("remap", "move reads of constant bank 0, or put a module into a kernel's slot"),
 }
 

@@ -48,6 +48,7 @@ class Function:
         self.is_entry = is_entry
         self.shared: int | None = None
         self.stack: int | None = None
+        self.lifted_from: str | None = None  # A checksum of the cubin's code, which edits keep.
         self.shapes = shapes_for(arch)
         self.isa = self.shapes.isa
         self.region = Region()
@@ -72,7 +73,7 @@ class Function:
     def copy(self) -> Function:
         """A function that shares no op, value or block with this one."""
         twin = Function(self.name, self.arch, self.registers, self.parameters, self.is_entry)
-        twin.shared, twin.stack = self.shared, self.stack
+        twin.shared, twin.stack, twin.lifted_from = self.shared, self.stack, self.lifted_from
         twins: dict[object, object] = {}
         for block in self.blocks:
             twin.blocks.append(Block(fresh(block.args, twins), (), block.label))

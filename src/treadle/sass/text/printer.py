@@ -38,6 +38,8 @@ def print_function(function: Function, just_lifted: bool = False) -> str:
         facts.append(f"parameters = [{span.start:#x}, {span.stop:#x}]")
     if not function.is_entry:
         facts.append("kernel = false")
+    if function.lifted_from is not None:
+        facts.append(f"lifted_from = {quoted(function.lifted_from)}")
     lines = [f'  "sass.func"() <{{{", ".join(facts)}}}> ({{\n']
     labels = _labels(function)
     led_to: set[Block] = set()

@@ -34,6 +34,8 @@ from treadle.support.source import Source
 _TERMINATORS = {kind.name for kind in (BR, COND_BR, SWITCH, END)}
 _REGISTER_NAME = re.compile(r"U?[RP][0-9]+(?=_|$)")
 
+_FACTS = ["sym_name", "arch", "registers", "shared", "stack", "parameters", "kernel", "lifted_from"]
+
 
 class Read(NamedTuple):
     """`raws` has the `raw` that the text gives each op, which an edit has perhaps outdated."""
@@ -58,7 +60,7 @@ def read_module(source: Source) -> Read:
 
 class _Reader:
     def __init__(self, head: Statement, raws: dict[Op, int]) -> None:
-        head.allow(["sym_name", "arch", "registers", "shared", "stack", "parameters", "kernel"])
+        head.allow(_FACTS)
         name, arch = (head.read(key, fields.read_string) for key in ("sym_name", "arch"))
         if name is None or arch is None:
             raise head.fault("a sass.func needs a sym_name and an arch")
@@ -71,6 +73,7 @@ class _Reader:
             raise head.fault(str(error).removeprefix("error: "), "arch") from None
         self.function.shared = head.read("shared", fields.read_number)
         self.function.stack = head.read("stack", fields.read_number)
+        self.function.lifted_from = head.read("lifted_from", fields.read_string)
         self.raws = raws
         self.values: dict[str, Value] = {}
         self.blocks: dict[str, Block] = {}
