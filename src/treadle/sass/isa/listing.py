@@ -22,7 +22,7 @@ from treadle.sass.isa.syntax import EncodingError
 UNKNOWN = ".inst"
 _CONTROL = re.compile(r"\[B([0-5-]{6}):R([0-6-]):W([0-6-]):([Y-]):S(0\d|1[0-5])\]")
 _CHUNK = 4096  # Words at a time.
-_KEPT = 1 << 18  # Lines in the memo.
+_KEPT = 1 << 19  # Lines in the memo.
 _INDENT = 12  # What the control codes take of the guard's column.
 _STALL, _YIELD = Control(1, 0, 0, 0).bits, Control(0, 1, 0, 0).bits
 _REUSE = 15 << REUSE_SHIFT
