@@ -6,12 +6,17 @@
     x[3] = expression;                                    \
   }
 
+__device__ float clamped_sum(float a, float b, float c) {
+  asm("{ .reg .f32 t; mul.f32 t, %1, %2; add.sat.f32 %0, t, %0; }" : "+f"(c) : "f"(a), "f"(b));
+  return c;
+}
+
 KERNEL(plus, float, a * b + c)
 KERNEL(minus, float, a * b - c)
 KERNEL(from, float, c - a * b)
 KERNEL(sizes, float, fabsf(a) * b + fabsf(c))
 KERNEL(literal, float, a * 3.f + c)
-KERNEL(clamped, float, __saturatef(a * b + c))
+KERNEL(clamped, float, clamped_sum(a, b, c))
 KERNEL(doubles, double, c - a * b)
 
 struct Table {

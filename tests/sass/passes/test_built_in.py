@@ -138,7 +138,7 @@ def test_what_stays_in_each_thread(text):
 
 
 def test_reallocate_lowers_the_count():
-    data = cubin_of({"k": "S2R R20, SR_TID.X; STS [R20], R20; EXIT"})
+    data = cubin_of({"k": "S2R R20, SR_TID.X; STS [R20], R20; EXIT"}, registers=23)
     patched, [outcome] = apply_to_cubin(Cubin(data), applying("reallocate"))
     assert not outcome.problem
     assert lines_of(patched) == ["S2R R0, SR_TID.X", "STS [R0], R0", "EXIT"]

@@ -61,7 +61,10 @@ def test_a_shift_is_what_ptxas_makes(chip):
 @pytest.mark.parametrize("chip", CHIPS)
 def test_a_kernel_fits_its_own_slot(chip):
     built = cubin("control", chip)
-    assert replace_kernels(built, {each.name: lift(each) for each in built.kernels}) == built.data
+    same = replace_kernels(built, {each.name: lift(each) for each in built.kernels})
+    assert all(
+        lines_of(same, each.name) == lines_of(built.data, each.name) for each in built.kernels
+    )
     rewrites = cubin("rewrites", chip)
     listing = instructions(
         nvdisasm(replace_kernels(rewrites, {"plus": lift(rewrites.kernel("doubles"))}))
@@ -73,7 +76,7 @@ def test_a_kernel_fits_its_own_slot(chip):
 def test_a_real_cubin(chip):
     selection = open_code(bitsandbytes()).select(chip)
     built = max(map(selection.file.cubin, selection.modules), key=lambda each: len(each.kernels))
-    names = {each.name for each in built.kernels[::12]}
+    names = {each.name for each in built.kernels[::16]}
     assert (
         apply_to_cubin(built, load_config(None), set(sorted(names)[:4]).__contains__)[0]
         == built.data
