@@ -150,7 +150,8 @@ class StandIn:
         arguments = []
         for at, slot in enumerate(kernel.arguments):
             value = segment[slot.offset :] if extra else string_at(parameters[at], slot.size)
-            assert len(value := value[: slot.size]) == slot.size
+            value = value[: slot.size]
+            assert len(value) == slot.size
             if slot.is_buffer:
                 address = int.from_bytes(value, "little")
                 value = self._from(address) if address > 256 else np.empty(0, "u1")
