@@ -47,6 +47,7 @@ bench: bench-python bench-triton bench-mojo bench-amd bench-loom bench-sass
 bench-sass: bytecode
 	$(BIN)/python -m pip install --quiet --editable '.[cuda]'
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.sass
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.regalloc --arch sm_90 --time
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.intercept
 
 bench-python: bytecode .venv/.bench
