@@ -327,6 +327,7 @@ def _package():
         rsqrt=_rounded(lambda x: 1 / np.sqrt(x)),
         truediv=_rounded(np.divide),
         abs=_lanewise(np.abs, "if"),
+        bitwise_not=operator.invert,
         isnan=_lanewise(np.isnan, "f"),
         cdiv=lambda a, b: -(-a // b),
         maximum=partial(_extreme, "max"),

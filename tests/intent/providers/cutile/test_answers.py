@@ -61,7 +61,7 @@ def test_cutile_accepts_a_pitfall(name):
 
 
 @pytest.mark.conformance
-@pytest.mark.parametrize("seed", share(range(60), 0, 1, 2))
+@pytest.mark.parametrize("seed", share(range(60), 31, 34, 35, 54))
 def test_random_kernel(seed):
     """At its two smaller sizes, since the stand-in is slow in scalar loops."""
     sizes = sorted(Generator(seed).sizes, key=lambda each: prod(n + 1 for n in each.values()))[:2]

@@ -79,6 +79,12 @@ class Tiles(Fragments):
             return _APPROXIMATE[name]
         return super().spelling(op, name, type)
 
+    def lanewise(self, op: Op) -> Code:
+        if op.kind.lanewise == "xori" and op.result.type is I1 and self.number(op.operands[1]):
+            # cuTile refuses ~ on a scalar that it finds to be constant, even in a loop.
+            return call("ct.bitwise_not", self.typed(op.operands[0]))
+        return super().lanewise(op)
+
     def gpu_instance(self, op: Op) -> Code:
         return call("ct.bid", 0)
 
