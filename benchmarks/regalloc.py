@@ -23,7 +23,8 @@ from treadle.sass.containers import Kernel, Selection, map_kernels, open_code
 from treadle.sass.containers.kernel import WORD
 from treadle.sass.lifting import lift
 
-COLUMNS = ["kernels", "pinned", "checked", "recoloured", "fixed", "values", "moved", "registers", "saved", "fewer", "stalls", "waits"]
+COLUMNS = ("kernels", "pinned", "checked", "recoloured", "fixed", "values", "moved")
+COLUMNS += ("registers", "saved", "fewer", "stalls", "waits")
 
 
 def main() -> None:

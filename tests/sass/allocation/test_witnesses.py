@@ -23,8 +23,9 @@ def is_recoloured(kernel):
 
 @pytest.mark.parametrize("chip", ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"])
 def test_a_sample_of_bitsandbytes(chip):
-    kernels = Random(0).sample(list(open_code(bitsandbytes()).select(chip).kernels()), 16)
-    assert sum(map(is_recoloured, kernels)) >= 14
+    """The shortest kernels are stubs, whose every register is fixed."""
+    kernels = [k for k in open_code(bitsandbytes()).select(chip).kernels() if len(k.code) > 1024]
+    assert all(map(is_recoloured, Random(0).sample(kernels, 12)))
 
 
 @pytest.mark.parametrize("chip", CHIPS)

@@ -15,6 +15,7 @@ from itertools import accumulate
 from treadle.sass.allocation.liveness import Liveness
 from treadle.sass.allocation.webs import Webs, members
 from treadle.sass.check.divergence import split_blocks
+from treadle.sass.dialect import FILE_MASKS, registers_in
 from treadle.sass.schedule.code import Code, instruction_of
 from treadle.sass.schedule.kinds import GROUP, PIPES
 from treadle.sass.schedule.scoreboards import Scoreboards
@@ -95,14 +96,15 @@ class _Pipelines:
         self.code = code = boards.code
         self.timings = boards.timings
         self.clock = [0, *accumulate(control.stall or 1 for control in code.controls)]
-        self.writers: dict[tuple[str, bool], int] = defaultdict(int)
+        # Each file's definitions, by their class and by whether they have a guard.
+        self.writers = {file: defaultdict[tuple[str, bool], int](int) for file in FILE_MASKS}
         for at, (shape, timing) in enumerate(zip(code.shapes, boards.timings, strict=True)):
             for mask, name in timing.all_writes:
                 skipped = 0
                 while not shape.writes[skipped].bit & mask:
                     skipped += 1
                 own = (1 << mask.bit_count()) - 1 << webs.firsts[at] + skipped
-                self.writers[name, bool(shape.kept)] |= own
+                self.writers[shape.writes[skipped].file][name, bool(shape.kept)] |= own
         self.delays: dict[str, dict[str, tuple[int, _Levels]]] = defaultdict(dict)
         self.entering = cache(self._entering)
 
@@ -118,7 +120,7 @@ class _Pipelines:
                     (overwriting, timing.all_writes, timing.writes, op.results),
                 ):
                     for mask, name in classes if fixed else ():
-                        longest, levels = delays[kind].get(name) or self._delays(kind, name)
+                        longest, levels = delays[kind].get(name) or self._delays(kind, name, mask)
                         if longest > stall and mask & fixed:
                             webs = [of[value] for value in values if value.type.bit & mask]
                             self._hold(at, end, webs, levels, found)
@@ -137,13 +139,13 @@ class _Pipelines:
         for web in webs if spoilers else ():
             found[web] |= spoilers
 
-    def _delays(self, kind: str, name: str) -> tuple[int, _Levels]:
+    def _delays(self, kind: str, name: str, mask: int) -> tuple[int, _Levels]:
         """The longest distance that a write needs from an access of this class, and then all."""
+        file = registers_in(mask)[0].file
         chip, found = timings_for(self.code.arch), defaultdict[int, int](int)
-        for (other, is_guarded), writers in self.writers.items():
-            if other.split()[1] == name.split()[1]:
-                own_kind = GUARDED_WAW if is_guarded and kind == WAW else kind
-                found[chip.needed(own_kind, name, other)] |= writers
+        for (other, is_guarded), writers in self.writers[file].items():
+            own_kind = GUARDED_WAW if is_guarded and kind == WAW else kind
+            found[chip.needed(own_kind, name, other)] |= writers
         delays = self.delays[kind][name] = max(found, default=0), sorted(found.items())[::-1]
         return delays
 
