@@ -1,4 +1,5 @@
 import pytest
+from cubins import sized
 from sass_passes import after, applying, cubin_of, lines_of
 
 from treadle.sass.containers import Cubin
@@ -124,6 +125,7 @@ def test_carries_and_pairs_become_uniform():
         f"{SCALAR}; MOV R0, R4; STS [R3], R4",
         f"{SCALAR}; IMAD R0, R3, 0x3, R4",
         f"{SCALAR}; @P0 MOV R3, R4; IADD3 R0, R4, R3, RZ",
+        f"{SCALAR}; IADD3 R0, P0, P1, R3, R4, R5",
         f"YIELD; {SCALAR}; IADD3 R0, R4, R3, RZ",
         "S2R R2, SR_TID.X; SHF.L.U32 R3, R2, 0x7, RZ; IADD3 R0, R2, R3, RZ",
         "MOV R3, 0x7; IADD3 R0, R2, R3, RZ",
@@ -135,6 +137,18 @@ def test_carries_and_pairs_become_uniform():
 )
 def test_what_stays_in_each_thread(text):
     assert after("scalar-to-uniform", f"{text}; {END}") is None
+
+
+def test_a_read_that_the_driver_may_patch_stays():
+    data = cubin_of({"k": f"{SCALAR}; IADD3 R0, R4, R3, RZ; {END}"}, attributes=sized(0x1D, 0))
+    same, [outcome] = apply_to_cubin(Cubin(data), applying("scalar-to-uniform"))
+    assert same == data and "listed for the driver" in outcome.problem
+
+
+def test_passes_that_cannot_share_a_check_get_one_each():
+    data = cubin_of({"k": f"{SCALAR}; FMUL R5, R3, R4; FADD R0, R5, R6; {END}"})
+    patched, [outcome] = apply_to_cubin(Cubin(data), applying("scalar-to-uniform", "fma-fuse"))
+    assert not outcome.problem and "FFMA R0, R4, UR5, R6" in lines_of(patched)
 
 
 def test_reallocate_lowers_the_count():

@@ -76,6 +76,16 @@ def test_refused_shifts(chip, shift, text, message):
     assert done.status and message in done.err and not Path("new.mlir").exists()
 
 
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_shift_repairs_only_what_was_edited(is_edited):
+    lift("[B------:R-:W-:-:S01] LDC R4, c[0x0][0x210]; NOP; STS [R4], R4")
+    lines = Path("k.mlir").read_text().splitlines(True)
+    Path("k.mlir").write_text("".join(x for x in lines if not (is_edited and "sass.NOP" in x)))
+    assert run(f"{SHIFT} 0x210:8").status == 0
+    *_, store, _ = map(Control.of, words(run("sass2mlir lower new.mlir").data))
+    assert bool(store.wait) == is_edited
+
+
 def test_an_overlay_is_repaired():
     lift("[B------:R-:W-:-:S01] LDC R40, c[0x0][0x21c]; STS [R40], R40")
     assert overlay(flags="--slot 'sl*'").status == 0

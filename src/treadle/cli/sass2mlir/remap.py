@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from treadle.cli.options import protect_inputs
 from treadle.cli.sass2mlir.apply import binary_output, warn_of
 from treadle.cli.sass2mlir.inputs import Input, add_input
 from treadle.cli.tool import UsageError, write_output
+from treadle.ir.core import Op
 from treadle.ir.lexer import counted, suggestion
 from treadle.sass.check import finish_edited
 from treadle.sass.containers import CodeFile, Module, open_code
 from treadle.sass.containers.chips import chips_meant
-from treadle.sass.dialect import Function
+from treadle.sass.dialect import Function, word_of
+from treadle.sass.lowering import Lowered
 from treadle.sass.passes import replace_kernels
 from treadle.sass.passes.banks import shift_bank
 from treadle.sass.patch import replace_cubins
@@ -57,8 +60,10 @@ def run(args: argparse.Namespace) -> int:
         raise Error(f"{source.path}: error: remap takes a lifted module; run sass2mlir lift first")
     notes = []
     for function in source.functions if args.const_bank_shift else ():
+        is_edited = _is_edited(function, source.raws or {})
         moved = counted(shift_bank(function, *args.const_bank_shift), "reference")
-        finish_edited(function, settled=True)
+        if is_edited:  # Other offsets alone need no other schedule.
+            finish_edited(function, settled=True)
         notes.append(f"{function.arch} {printable(function.name)}: {moved} moved")
     if args.overlay:
         write_output(output, _overlaid(open_code(args.overlay), source.functions, args.slot, notes))
@@ -67,6 +72,11 @@ def run(args: argparse.Namespace) -> int:
     for line in () if args.quiet else notes:
         print(f"remap: {line}", file=sys.stderr)
     return 0
+
+
+def _is_edited(function: Function, raws: Mapping[Op, int]) -> bool:
+    lowered = Lowered(function)
+    return not lowered.is_in_place or any(raws.get(op) != word_of(op) for op in lowered.addresses)
 
 
 def _overlaid(

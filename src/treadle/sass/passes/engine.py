@@ -20,7 +20,7 @@ from treadle.sass.dialect import Function, settle
 from treadle.sass.lifting import lift
 from treadle.sass.lowering import Lowered
 from treadle.sass.passes.config import Config, Step
-from treadle.sass.passes.placing import rewrite_of
+from treadle.sass.passes.placing import rewrite_of, why_unplaceable
 from treadle.sass.passes.plugins import LOCAL, Pass, fault_in
 from treadle.sass.passes.sites import Site
 from treadle.sass.patch import Refused, Rewrite, patch_cubin, replace_cubins
@@ -174,7 +174,9 @@ def _attempt(kernel: Kernel, batches: list[list[Step]], keeps_text: bool) -> Out
                 outcome.leave(f"{work.name}: {reason}")
                 return outcome
             outcome.unreported.append(f"{work.name}: {reason}")
-    if lowered:
+    if lowered and (problem := why_unplaceable(kernel, lowered)):
+        outcome.leave(problem)
+    elif lowered:
         outcome.rewrite = rewrite_of(kernel, lowered)
         outcome.is_changed = outcome.rewrite[:2] != (kernel.code, kernel.registers or None)
         _keep(outcome, "rewritten", function, keeps_text)

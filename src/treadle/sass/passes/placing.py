@@ -10,6 +10,7 @@ from treadle.sass.dialect.shapes import WITHOUT_CONTROL, WORD
 from treadle.sass.isa import words
 from treadle.sass.lowering import Lowered
 from treadle.sass.patch import Rewrite
+from treadle.sass.patch.rewrite import opcode
 
 
 def rewrite_of(kernel: Kernel, lowered: Lowered, moves: Mapping[int, int] | None = None) -> Rewrite:
@@ -19,6 +20,16 @@ def rewrite_of(kernel: Kernel, lowered: Lowered, moves: Mapping[int, int] | None
     labels = {old: lowered.place(old) for old in function.origins.values()} if moves else {}
     renames = dict(_renames(kernel, lowered, moves))
     return Rewrite(lowered.code, function.registers, moves, labels, renames)
+
+
+def why_unplaceable(kernel: Kernel, lowered: Lowered) -> str | None:
+    """The driver may itself patch a listed read of the block's index, and so expects its form."""
+    for at in kernel.offset_lists.get("S2RCTAID_INSTR_OFFSETS", ()):
+        if at in lowered.moved and opcode(lowered.code, lowered.moved[at]) != opcode(
+            kernel.code, at
+        ):
+            return f"the instruction at {at:#06x} is listed for the driver, and must keep its form"
+    return None
 
 
 def shapes_of(kernel: Kernel, function: Function) -> list[Shape]:

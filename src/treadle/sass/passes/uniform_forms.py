@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 
 from treadle.sass.containers.chips import number_of
 from treadle.sass.isa import (
+    PT,
     RZ,
     UPT,
     URZ,
@@ -37,8 +38,8 @@ _TWINS = {
 }
 # With doubles the order chooses which NaN comes out, so none is here.
 _COMMUTING = {"FADD", "FFMA", "FMUL", "IADD", "IADD3", "IMAD", "ISETP", "LOP3", "SEL", "VIADD"}
-_COMMUTING |= {"IMNMX", "VIMNMX"}
-_READERS = {*_TWINS, *_COMMUTING, "FMNMX", "FSEL", "FSETP", "I2F", "I2FP", "IABS", "MOV"}
+_READERS = {*_TWINS, *_COMMUTING, "FMNMX", "FSEL", "FSETP", "I2F", "I2FP", "IABS", "IMNMX", "MOV"}
+_READERS |= {"VIMNMX"}
 _MIRRORED = {"LT": "GT", "GT": "LT", "LE": "GE", "GE": "LE"}
 
 
@@ -92,6 +93,9 @@ def readers_of(
     yield instruction._replace(operands=tuple(operands)), False
     if mnemonic not in _COMMUTING or list(numbers) != [first] or "EX" in modifiers:
         return
+    has_carry = any(isinstance(each, Register) and each != PT for each in operands[1:first])
+    if mnemonic == "IADD3" and has_carry and operands[first + 2] != RZ:
+        return  # Each carry of three terms depends on their order.
     operands[first : first + 2] = operands[first + 1], operands[first]
     if mnemonic == "ISETP":  # a < b is b > a.
         modifiers = tuple(_MIRRORED.get(modifier, modifier) for modifier in modifiers)
