@@ -90,7 +90,15 @@ def readers_of(
     operands = list(instruction.operands)
     for at, number in numbers.items():
         operands[at] = _uniform(operands[at], number)
-    yield instruction._replace(operands=tuple(operands)), False
+    # Asking the encoder in vain is slow. It has one field for what is no plain register, and
+    # that cannot be the first of several sources.
+    if (
+        sum(not isinstance(each, Register) or each.file == "UR" for each in operands[: first + 2])
+        > 1
+    ):
+        return
+    if first not in numbers or first + 1 == len(operands):
+        yield instruction._replace(operands=tuple(operands)), False
     if mnemonic not in _COMMUTING or list(numbers) != [first] or "EX" in modifiers:
         return
     has_carry = any(isinstance(each, Register) and each != PT for each in operands[1:first])
