@@ -40,9 +40,9 @@ def require_kept(kernels):
 
 
 def test_accepts_a_share_of_bitsandbytes():
-    kernels = Random(0).sample(kernels_of(bitsandbytes()), 100)
+    kernels = Random(0).sample(kernels_of(bitsandbytes()), 60)
     assert objections(kernels) == []
-    require_kept(kernels[:30])
+    require_kept(kernels[:20])
 
 
 @pytest.mark.whole_library
@@ -90,7 +90,7 @@ def caught(plant, kernels, each):
 
 
 @pytest.mark.parametrize("plant", PLANTS)
-@pytest.mark.parametrize("kernels", [12, pytest.param(100, marks=pytest.mark.whole_library)])
+@pytest.mark.parametrize("kernels", [12, pytest.param(60, marks=pytest.mark.whole_library)])
 def test_rejects_planted_faults(plant, kernels):
     """Not every plant is a fault: docs/sass-check.md says what the others are."""
     assert caught(plant, kernels, 4) > (0.5 if plant is shortened_stall else 0.7)

@@ -61,11 +61,11 @@ def _stall(code: Code, at: int, cycles: int) -> int:
     control: Control = code.controls[at]
     scheduling = code.isa.scheduling(code.shapes[at].word)
     cycles = min(cycles, LONGEST_STALL)
-    for stall in (*range(cycles, LONGEST_STALL + 1), *range(cycles - 1, control.stall, -1)):
+    stalls: list[int] = [*range(cycles, LONGEST_STALL + 1), *range(cycles - 1, control.stall, -1)]
+    for stall in stalls:
         for yield_bit, reuse in (control.yield_bit, control.reuse), (control.yield_bit, 0), (0, 0):
-            if scheduling.allows(
-                new := control._replace(stall=stall, yield_bit=yield_bit, reuse=reuse)
-            ):
+            new = control._replace(stall=stall, yield_bit=yield_bit, reuse=reuse)
+            if scheduling.allows(new):
                 code.controls[at] = new
                 return stall
     return control.stall

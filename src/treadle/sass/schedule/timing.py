@@ -190,6 +190,8 @@ def pooled_pair(
         column = f"matrix {file}"
     elif kind != RAW and variable.get(other) and not is_redirected(other):
         column = f"late {file}"
+    elif (kind, other, file) == (WAR, "R2UR", "UR"):
+        column = pooled("UIADD3 UR", pipes)
     return row, column
 
 
