@@ -43,15 +43,15 @@ def main() -> int:
     if options.command == "fuzz":
         words = {chip: Counter(fuzzed(chip, options.each, options.seed)) for chip in chips}
         return not all([report(widest(chip), own) for chip, own in words.items()])  # noqa: C419
-    found = sample(map(open_code, options.files), getattr(options, "each", 1))
+    found = sample(map(open_code, options.files), chips, getattr(options, "each", 1))
     if options.command == "measure":
         compare = report_roles if options.roles else report
-        results = [compare(name, own) for name, own in found.items() if name.rstrip("af") in chips]
+        results = [compare(name, own) for name, own in found.items()]
         return not all(results)
     for chip in dict.fromkeys(SHARED.get(chip, chip) for chip in chips):
         own = sum((own for name, own in found.items() if name.rstrip("af") == chip), Counter())
         exercises = (CodeFile(cubin, "an exercise") for cubin in compile_exercises(widest(chip)))
-        generate(chip, sum(sample(exercises).values(), own), options.cache)
+        generate(chip, sum(sample(exercises, [chip]).values(), own), options.cache)
     return 0
 
 

@@ -28,17 +28,22 @@ def keep_supported(selection: Selection) -> list[str]:
 def listing(kernel: Kernel, control: bool = False) -> str:
     """Subroutines get labels. Relocations and indirect branches get comments."""
     text = instruction_set(kernel.chip).listing(kernel.code, control)
-    notes = list(_notes(kernel))
-    if notes or kernel.subroutines:
-        lines = text.splitlines()
-        for offset, note in notes:
-            if offset // WORD < len(lines):
-                lines[offset // WORD] += f"  // {printable(note)}"
-        for name, offset, _ in kernel.subroutines:
-            if offset // WORD < len(lines):
-                lines[offset // WORD] = f"{printable(name)}:\n{lines[offset // WORD]}"
-        text = "\n".join([*lines, ""])
-    return f"\n.text.{printable(kernel.name)}:\n{text}"
+    pieces, done = [], 0
+    for offset, is_note, remark in sorted(_remarks(kernel), key=lambda each: each[:2]):
+        if 0 <= offset < kernel.section.size:
+            line = text.index(f"/*{offset:04x}*/", max(text.rfind("\n", 0, done), 0))
+            at = text.index("\n", line) if is_note else text.rfind("\n", 0, line) + 1
+            pieces += text[done:at], remark
+            done = at
+    return "".join([f"\n.text.{printable(kernel.name)}:\n", *pieces, text[done:]])
+
+
+def _remarks(kernel: Kernel) -> Iterator[tuple[int, bool, str]]:
+    """Each one's instruction, whether it comes after that, and its text."""
+    for name, offset, _ in kernel.subroutines:
+        yield offset - offset % WORD, False, f"{printable(name)}:\n"
+    for offset, note in _notes(kernel):
+        yield offset - offset % WORD, True, f"  // {printable(note)}"
 
 
 def _notes(kernel: Kernel) -> Iterator[tuple[int, str]]:

@@ -1,12 +1,15 @@
 """One map over a file's kernels: in order, on every core, in bounded memory.
 
 The work is cut into shares from the cubins' sizes alone, so the parent unpacks nothing. Workers
-are forked: they inherit the mapped file and the function, and only results are pickled.
+are forked: they inherit the mapped file and the function, and only results are pickled. Those come
+back through shared memory, since a listing takes as long to go through a pipe as to be made.
 """
 
 from __future__ import annotations
 
+import mmap
 import os
+import pickle
 import signal
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -25,6 +28,7 @@ SMALLEST_SHARE, LARGEST_SHARE = 1 << 15, 1 << 20
 # An input below this size starts in this process, and stays while it takes under that long.
 SMALL_INPUT, PATIENCE = 1 << 20, 0.1
 _SHARES_PER_WORKER = 16
+_TRAYS_PER_WORKER, _TRAY_SIZE = 3, 1 << 26  # Only the pages that are used take memory.
 _T = TypeVar("_T")
 
 
@@ -117,12 +121,17 @@ def _in_workers(
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
     from multiprocessing import get_context
 
-    pool = ProcessPoolExecutor(workers, get_context("fork"), _start_worker, (job,))
+    trays = [mmap.mmap(-1, _TRAY_SIZE) for _ in range(_TRAYS_PER_WORKER * workers)]
+    pool = ProcessPoolExecutor(workers, get_context("fork"), _start_worker, (job, trays))
     try:
-        pending = deque(pool.submit(_do, share) for share in islice(shares, 4 * workers))
+        first = enumerate(islice(shares, len(trays)))
+        pending = deque((tray, pool.submit(_do, share, tray)) for tray, share in first)
         while pending:
-            batch = pending.popleft().result()
-            pending.extend(pool.submit(_do, share) for share in islice(shares, 1))
+            tray, future = pending.popleft()
+            batch = future.result()
+            if batch is None:
+                batch = pickle.loads(trays[tray])
+            pending.extend((tray, pool.submit(_do, share, tray)) for share in islice(shares, 1))
             yield batch
     except BrokenProcessPool:
         raise Error("error: a worker process was killed, perhaps for want of memory") from None
@@ -131,13 +140,14 @@ def _in_workers(
 
 
 _job: _Job[Any]
+_trays: list[mmap.mmap]
 
 
-def _start_worker(job: _Job[Any]) -> None:
+def _start_worker(job: _Job[Any], trays: list[mmap.mmap]) -> None:
     from threading import Thread
 
-    global _job
-    _job = job
+    global _job, _trays
+    _job, _trays = job, trays
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     Thread(target=_end_with_parent, daemon=True).start()
 
@@ -151,5 +161,12 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _do(share: _Share) -> list[tuple[Label, Any]]:
-    return _job(share)
+def _do(share: _Share, tray: int) -> list[tuple[Label, Any]] | None:
+    """Returns the results only if they do not fit the tray."""
+    batch = _job(share)
+    _trays[tray].seek(0)
+    try:
+        pickle.dump(batch, _trays[tray])
+    except ValueError:
+        return batch
+    return None

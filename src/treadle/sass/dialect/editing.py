@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from treadle.ir.core import Op, Value
@@ -22,6 +23,7 @@ from treadle.sass.isa.syntax import split
 
 _NAME = re.compile(r"sass\.(\w+?)(?:_0[xX]([0-9a-fA-F]+))?((?:\.\w+)*)")
 _CONTROL_LIMITS = Control(15, 1, 7, 7, 63, 15)
+_location = attrgetter("type")
 
 
 def settle(function: Function) -> None:
@@ -72,8 +74,8 @@ def _take_edits(function: Function) -> bool:
         if (
             op in stated
             or None in op.operands
-            or [value.type for value in op.operands] != shape.uses
-            or [value.type for value in op.results] != shape.writes
+            or list(map(_location, op.operands)) != shape.uses
+            or list(map(_location, op.results)) != shape.writes
         ):
             changed |= _merge(function, op, shape, stated.get(op, shape))
     check_control_flow(function)

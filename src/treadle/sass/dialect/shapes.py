@@ -6,18 +6,20 @@ from functools import cache
 from typing import Any
 
 from treadle.ir.table import OpKind
-from treadle.sass.dialect.registers import FILES, Location
+from treadle.sass.dialect.registers import FILES, Location, mask_of
 from treadle.sass.isa import (
     CONTROL_MASK,
     Access,
     Control,
     Immediate,
     Instruction,
+    InstructionSet,
     Target,
     instruction_set,
 )
 from treadle.sass.isa.instruction import CONTROL_SHIFT
 from treadle.sass.isa.instruction import WORD as WORD
+from treadle.support.memo import Memo
 
 WITHOUT_CONTROL = (1 << 128) - 1 ^ CONTROL_MASK
 CARRIER = "sass.inst"
@@ -49,6 +51,14 @@ def kind_named(name: str) -> OpKind:
 @cache
 def _kind(mnemonic: str, opcode: int, modifiers: tuple[str, ...]) -> OpKind:
     return kind_named(".".join((f"sass.{mnemonic}_{opcode:#05x}", *modifiers)))
+
+
+def _span(access: Access) -> tuple[bool, list[Location], int]:
+    locations = FILES[access.file][access.number : access.number + access.width]
+    return access.written, locations, mask_of(locations)
+
+
+_SPANS = Memo(_span)
 
 
 class Shape:
@@ -86,9 +96,8 @@ class Shape:
         reads: list[Location] = []
         writes: list[Location] = []
         used = defined = 0
-        for file, number, width, written, _, _, _ in accesses:
-            locations = FILES[file][number : number + width]
-            mask = (locations[-1].bit << 1) - locations[0].bit
+        for access in accesses:
+            written, locations, mask = _SPANS[access]
             if written:
                 writes += locations
                 defined |= mask
@@ -133,14 +142,13 @@ _NONE: list[Location] = []
 class Shapes(dict[int, Shape]):
     """One chip's shapes, by word without control code."""
 
-    def __init__(self, arch: str) -> None:
-        self.isa = instruction_set(arch)
+    def __init__(self, isa: InstructionSet) -> None:
+        self.isa = isa
 
     def __missing__(self, word: int) -> Shape:
         if len(self) > _MOST_KEPT:
             self.clear()
-        instruction = self.isa.decode(word)
-        accesses = tuple(self.isa.accesses(word)) if instruction else ()
+        instruction, accesses = self.isa.decode_anew(word) or (None, ())
         shape = self[word] = Shape(word, instruction, accesses)
         return shape
 
@@ -149,15 +157,11 @@ class Shapes(dict[int, Shape]):
         return self[self.isa.encode(instruction, Control()) & WITHOUT_CONTROL]
 
 
-@cache
 def shapes_for(arch: str) -> Shapes:
-    return Shapes(arch)
+    return _shapes_of(instruction_set(arch))
 
 
-class _Controls(dict[int, Control]):
-    def __missing__(self, bits: int) -> Control:
-        control = self[bits] = Control.of(bits << CONTROL_SHIFT)
-        return control
+_shapes_of = cache(Shapes)
 
 
-CONTROLS = _Controls()  # By `word >> CONTROL_SHIFT`.
+CONTROLS = Memo[int, Control](lambda bits: Control.of(bits << CONTROL_SHIFT))  # By a word's top.

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 
-from treadle.sass.isa.accesses import accesses
 from treadle.sass.isa.assembly import assemble
-from treadle.sass.isa.decoder import decoder
+from treadle.sass.isa.decoder import Decoder
 from treadle.sass.isa.encoder import Encoder
 from treadle.sass.isa.forms import BODY, UNUSED, Form, Scheduling
 from treadle.sass.isa.instruction import Access, Control, Instruction
@@ -38,35 +37,34 @@ class InstructionSet:
         self.chip = chip
         self.table = table
         encoder = Encoder(table, chip)
-        self._decoder = cache(partial(decoder, encoder))
+        # `decode` and `accesses` in one, or None, for callers that keep a memo of their own.
+        self.decode_anew = Decoder(table, encoder).decode
         self._lister = Lister(table)
         self._form_of = lru_cache(_KEPT)(table.form_of)
         self._encoded = lru_cache(_KEPT)(encoder.encode)
-        self._decoded = lru_cache(_KEPT)(self._decode)
-        self._accessed = lru_cache(_KEPT)(self._accesses)
+        self._decoded = lru_cache(_KEPT)(self.decode_anew)
 
     def decode(self, word: int) -> Instruction | None:
         """None for an unknown word. The control codes play no part: see `Control.of`."""
-        return self._decoded(word & _MEANT)
-
-    def _decode(self, word: int) -> Instruction | None:
-        form = self._form_of(word)
-        return self._decoder(form, word & form.choice_mask)(word) if form else None
+        decoded = self._decoded(word & _MEANT)
+        return decoded[0] if decoded else None
 
     def accesses(self, word: int) -> tuple[Access, ...]:
         """What a known word reads and writes of R, UR, P and UP, in the order of `registers()`.
 
         A write under a guard is a plain write here. What a callee does is not included.
         """
-        return self._accessed(word & _MEANT)
-
-    def _accesses(self, word: int) -> tuple[Access, ...]:
-        return accesses(self.form(word), word)
+        if decoded := self._decoded(word & _MEANT):
+            return decoded[1]
+        raise self._unknown(word)
 
     def form(self, word: int) -> Form:
         if form := self._form_of(word & _MEANT):
             return form
-        raise EncodingError(f"{word:#034x} is not a known instruction of {self.chip}")
+        raise self._unknown(word)
+
+    def _unknown(self, word: int) -> EncodingError:
+        return EncodingError(f"{word:#034x} is not a known instruction of {self.chip}")
 
     def scheduling(self, word: int) -> Scheduling:
         """The stall and yield codes, reuse flags and barriers that a known word can have."""

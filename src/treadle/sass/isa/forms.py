@@ -105,9 +105,9 @@ class Form:
         self.exclusions = exclusions  # Pairs of a mask and a value that nvdisasm prints otherwise.
         self.scheduling = scheduling
         self.roles = roles  # One for each field.
-        self.role_mask = reduce(or_, (role.mask for role in roles), 0)
         self.rank = rank  # How many more common forms have this mnemonic and layout.
         self.choice_mask = sum(choice.mask for choice in choices)
+        self.variant_mask = reduce(or_, (role.mask for role in roles), self.choice_mask)
         self.field_mask = reduce(or_, (field.mask for field in fields), 0)
         self._shares_bits = self.field_mask != sum(field.mask for field in fields)
 
@@ -131,6 +131,10 @@ class Form:
         for mask, value in self.exclusions:
             if word & mask == value:
                 return False
+        return self.offers(word)
+
+    def offers(self, word: int) -> bool:
+        """Whether each choice has an option for the word's bits."""
         for _, mask, options in self.choices:  # noqa: SIM110 (the loop is quicker)
             if word & mask not in options:
                 return False

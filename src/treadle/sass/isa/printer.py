@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from types import CodeType
 
 from treadle.sass.isa.fields import names
 from treadle.sass.isa.forms import Form, guards
@@ -42,7 +43,13 @@ def printer(form: Form) -> Printer:
         "guards": _guards(form.guard),
         "alias": alias,
     }
-    return eval(source, scope)  # type: ignore[no-any-return]
+    return eval(_compiled(source), scope)  # type: ignore[no-any-return]
+
+
+@cache
+def _compiled(source: str) -> CodeType:
+    """Many forms, of one chip or of several, have the same source."""
+    return compile(source, "<printer>", "eval")
 
 
 class _Templates(dict[int, str]):
@@ -53,7 +60,7 @@ class _Templates(dict[int, str]):
 
     def __missing__(self, bits: int) -> str:
         form = self._form
-        if not all(bits & mask in options for _, mask, options in form.choices):
+        if not form.offers(bits):
             return self.setdefault(bits, "")
         modifiers, operands = form.templates(bits, bits >> REUSE_SHIFT)
         if HIDDEN in form.marks:

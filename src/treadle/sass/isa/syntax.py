@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import zip_longest
 
 from treadle.sass.isa import floats
@@ -26,6 +26,7 @@ from treadle.sass.isa.instruction import (
     Target,
 )
 from treadle.support.errors import Error
+from treadle.support.memo import Memo
 
 REGISTER = r"U?R(?:\d+|Z)|U?P(?:\d|T)|S?B\d+"
 HIDDEN = "hidden("
@@ -61,18 +62,17 @@ def format_instruction(instruction: Instruction, address: int = 0, complete: boo
 
 
 def operand_texts(instruction: Instruction, address: int, complete: bool) -> list[str]:
-    half = _reads_halves(instruction.mnemonic, instruction.modifiers)
-    texts = [
-        hex(address + operand.distance)
-        if isinstance(operand, Target)
-        else _operand_text(operand, half, complete)
-        for operand in instruction.operands
-    ]
-    if complete:
-        texts += [f"{HIDDEN}{_register_text(register)})" for register in instruction.hidden]
+    mnemonic, modifiers, operands, _, hidden, _ = instruction
+    spellings = _SPELLINGS[_reads_halves(mnemonic, modifiers)][complete]
+    if operands and type(last := operands[-1]) is Target:
+        return [*map(spellings.__getitem__, operands[:-1]), hex(address + last.distance)]
+    texts = list(map(spellings.__getitem__, operands))
+    if complete and hidden:
+        texts += [f"{HIDDEN}{spellings[register]})" for register in hidden]
     return texts
 
 
+@lru_cache(_KEPT)
 def _reads_halves(mnemonic: str, modifiers: tuple[str, ...]) -> bool:
     """These put a space inside a constant, as in `c[0x0] [0x10]`."""
     if mnemonic in ("MUFU", "FRND", "F2I", "F2F"):
@@ -219,8 +219,7 @@ def _register_text(register: Register) -> str:
     return sign + register_name(file, number) + (suffix + bar if file == "UR" else bar + suffix)
 
 
-@lru_cache(_KEPT)
-def _operand_text(operand: Operand, half: bool, complete: bool) -> str:
+def _operand_text(half: bool, complete: bool, operand: Operand) -> str:
     match operand:
         case Register():
             return _register_text(operand)
@@ -237,6 +236,12 @@ def _operand_text(operand: Operand, half: bool, complete: bool) -> str:
             prefix = f"desc[{_register_text(descriptor)}]" if descriptor else space
             return f"{prefix}[{_sum(offset, base, uniform)}]{suffix}"
     raise EncodingError(f"{operand!r} is not an operand")
+
+
+_SPELLINGS = [
+    [Memo(partial(_operand_text, half, complete), _KEPT) for complete in (False, True)]
+    for half in (False, True)
+]
 
 
 def _sum(offset: int, *registers: Register | None) -> str:

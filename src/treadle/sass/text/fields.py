@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from treadle.sass.dialect.registers import BY_NAME, Location
 from treadle.sass.isa import NO_BARRIER, Control, Instruction
@@ -29,12 +29,14 @@ def guard_of(instruction: Instruction) -> str:
     return f"{guard.sign}{guard.file}{'T' if guard.is_constant else guard.number}"
 
 
+@lru_cache(1 << 14)
 def sched_text(control: Control) -> str:
     fields = [f"stall={control.stall}", f"yield={control.yield_bit}"]
     for name, barrier in ("wbar", control.write_barrier), ("rbar", control.read_barrier):
         fields += [f"{name}={barrier}"] * (barrier != NO_BARRIER)
     for name, mask in ("wait", control.wait), ("reuse", control.reuse):
-        fields += [f"{name}={[at for at in range(6) if mask >> at & 1]}"] * bool(mask)
+        if mask:
+            fields.append(f"{name}={[at for at in range(6) if mask >> at & 1]}")
     return f"#sass.sched<{', '.join(fields)}>"
 
 

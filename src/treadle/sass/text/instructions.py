@@ -20,10 +20,8 @@ from treadle.sass.isa import Control, EncodingError, Instruction, parse_instruct
 from treadle.sass.isa.instruction import CONTROL_SHIFT, WORD
 from treadle.sass.isa.syntax import HIDDEN, is_relative, split
 from treadle.sass.text import fields
-from treadle.sass.text.printer import parts_of
 from treadle.sass.text.syntax import Statement
 
-_PLAIN = {"at", "guard", "operands", "sched", "raw"}
 _KEYS = ["at", "guard", "operands", "sched", "reads", "writes", "relocation", "raw"]
 _CARRIER_KEYS = ["at", "reads", "writes", "relocation", "raw"]
 _DISTANCE = re.compile(r"\.([+-]0x[0-9a-fA-F]+)")
@@ -44,15 +42,6 @@ def read_instruction(
     if statement.successors:
         raise statement.fault("only a terminator has successors")
     shape = None if raw is None else function.shapes[raw & WITHOUT_CONTROL]
-    if shape and not shape.flow and op.kind is shape.kind and written.keys() <= _PLAIN:
-        _, guard, operands, *_ = shape.text or parts_of(shape)
-        if (
-            written.get("operands") == f'"{operands}"'
-            and written.get("guard", '""') == f'"{guard}"'
-        ):
-            op.trivia, op.attrs["instruction"] = shape, shape.instruction
-            return op, raw, shape.writes, False
-
     statement.allow(_CARRIER_KEYS if name == CARRIER else _KEYS)
     for key in ("reads", "writes"):
         if key in written:

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from treadle.ir.core import Block, Op, Value
 from treadle.sass.dialect.editing import settle
 from treadle.sass.dialect.function import BR, COND_BR, SWITCH, Function, edges, word_of
-from treadle.sass.dialect.registers import Location, spell
+from treadle.sass.dialect.registers import spell
 from treadle.sass.dialect.shapes import Shape
 from treadle.sass.dialect.ssa import construct
 from treadle.sass.isa import Control
-from treadle.sass.isa.instruction import CONTROL_SHIFT
+from treadle.sass.isa.instruction import CONTROL_SHIFT, WORD
 from treadle.sass.text import FORMAT
 from treadle.sass.text.fields import guard_of, operands_of, quoted, sched_text
+from treadle.support.memo import Memo
 
 OPENING = f"module attributes {{sass.format = {FORMAT}}} {{\n"
 CLOSING = "}\n"
-# The last digits of `raw` hold no control bits.
-_LOW_DIGITS = 10
-_LOW_MASK = (1 << 4 * _LOW_DIGITS) - 1
+_CONTROL_DIGITS = 6  # The first of `raw`'s high half. Three of their bits are no control bits.
+_ODD_BITS = [1 << 4 * _CONTROL_DIGITS | odd & 1 | odd >> 1 << 22 for odd in range(8)]
+_type_of = attrgetter("text")
 
 
 def print_module(functions: Iterable[Function], just_lifted: bool = False) -> str:
@@ -63,47 +65,62 @@ def _print_instructions(block: Block, labels: dict[Block, str], lines: list[str]
         if shape.flow or len(attrs) != 3 or "at" not in attrs:
             lines.append(_any_instruction(op, block, labels))
             continue
-        name, _, _, fields, low, odd, tail = shape.text or parts_of(shape)
-        control = attrs["control"]
-        sched, high = _CONTROLS.get(control) or _control_parts(control)
-        results, operands = op.results, ""
+        name, fields, low, odd, tail, types = shape.text or parts_of(shape)
+        sched, high = _CONTROLS[attrs["control"]]
+        results, values = op.results, op.operands
         if len(results) == 1:
-            names = f"%{results[0].name} = "
+            names = f"    %{results[0].name} = "
         else:
-            names = f"{_names(results)} = " if results else ""
-        for value in op.operands:
-            operands = f"{operands}, %{value.name}"
+            names = f"    {_names(results)} = " if results else "    "
+        # Spelling out the commonest counts saves a tenth of the printer's time.
+        if len(values) == 2:
+            operands = f"%{values[0].name}, %{values[1].name}"
+        elif len(values) == 1:
+            operands = f"%{values[0].name}"
+        elif len(values) == 3:
+            operands = f"%{values[0].name}, %{values[1].name}, %{values[2].name}"
+        else:
+            operands = _names(values)
         lines.append(
-            f"    {names}{name}{operands[2:]}) {{at = {hex(attrs['at'])}"
-            f"{fields}{sched}{low}{high[odd]}{tail}"
+            f"{names}{name}{operands}{_OFFSETS[attrs['at']]}{fields}{sched}"
+            f"{low}{high[odd]}{tail}{types}\n"
         )
 
 
-def parts_of(shape: Shape) -> tuple[str, str, str, str, str, int, str]:
-    """The op's quoted name, guard, operands, and the constant pieces of its line."""
+def parts_of(shape: Shape) -> tuple[str, str, str, int, str, str]:
+    """What an op's line owes to its word: its name, `guard` and `operands`, `raw` around the
+    control code, and its types."""
     instruction, word = shape.instruction, shape.word
     assert instruction
-    guard, operands = guard_of(instruction), ", ".join(operands_of(instruction))
+    fields = f', operands = "{", ".join(operands_of(instruction))}"'
+    digits = word.to_bytes(WORD).hex()
     shape.text = parts = (
-        f'"{shape.kind.name}"(',
-        guard,
-        operands,
-        f', guard = "{guard}", operands = "{operands}"' if guard else f', operands = "{operands}"',
-        f", raw = #sass.raw<0x{word & 0xFFFFFFFFFFFFFFFF:016x}, 0x",
+        _OPENINGS[shape.kind.name],
+        f', guard = "{guard_of(instruction)}"{fields}' if instruction.guard else fields,
+        f", raw = #sass.raw<0x{digits[16:]}, 0x",
         word >> CONTROL_SHIFT - 1 & 1 | word >> 125 & 6,
-        f"{word >> 64 & _LOW_MASK:010x}>}} : {_signature(shape.uses, shape.writes)}\n",
+        f"{digits[_CONTROL_DIGITS:16]}>}} : ",
+        _SIGNATURES[(*map(_type_of, shape.uses), "->", *map(_type_of, shape.writes))],
     )
     return parts
-
-
-_CONTROLS: dict[Control, tuple[str, list[str]]] = {}
 
 
 def _control_parts(control: Control) -> tuple[str, list[str]]:
     """`sched`, and the first digits of `raw`'s high half for each value of their other bits."""
     bits = control.bits >> CONTROL_SHIFT - 1
-    digits = [f"{bits | odd & 1 | odd >> 1 << 22:06x}" for odd in range(8)]
-    return _CONTROLS.setdefault(control, (f", sched = {sched_text(control)}", digits))
+    digits = [hex(bits | odd)[3:] for odd in _ODD_BITS]
+    return f", sched = {sched_text(control)}", digits
+
+
+def _signature(types: tuple[str, ...]) -> str:
+    """`types` are the operands', an arrow, and the results'."""
+    at = types.index("->")
+    results = types[-1] if len(types) == at + 2 else f"({', '.join(types[at + 1 :])})"
+    return f"({', '.join(types[:at])}) -> {results}"
+
+
+_CONTROLS, _SIGNATURES = Memo(_control_parts), Memo(_signature)
+_OPENINGS, _OFFSETS = Memo[str, str]('"{}"('.format), Memo[int, str](") {{at = {:#x}".format)
 
 
 def _any_instruction(op: Op, block: Block, labels: dict[Block, str]) -> str:
@@ -130,7 +147,7 @@ def _any_instruction(op: Op, block: Block, labels: dict[Block, str]) -> str:
     names, types = _names(op.results), [value.type.text for value in op.results]
     if branches and end.kind is COND_BR:
         names, types = f"%taken_{block.label}", ["i1"]
-    signature = f"({_types(op.operands)}) -> {_result_types(types)}"
+    signature = _SIGNATURES[(*[value.type.text for value in op.operands], "->", *types)]
     call = f'"{op.name}"({_names(op.operands)}) {{{", ".join(fields)}}} : {signature}'
     return f"    {names} = {call}\n" if names else f"    {call}\n"
 
@@ -186,12 +203,3 @@ def _names(values: Sequence[Value]) -> str:
 
 def _types(values: Sequence[Value]) -> str:
     return ", ".join([value.type.text for value in values])
-
-
-def _signature(uses: list[Location], writes: list[Location]) -> str:
-    results = _result_types([location.text for location in writes])
-    return f"({', '.join([location.text for location in uses])}) -> {results}"
-
-
-def _result_types(types: list[str]) -> str:
-    return types[0] if len(types) == 1 else f"({', '.join(types)})"

@@ -25,14 +25,19 @@ from treadle.sass.dialect.function import (
     word_of,
 )
 from treadle.sass.dialect.registers import BY_NAME, Location
+from treadle.sass.dialect.shapes import CONTROLS, WITHOUT_CONTROL
+from treadle.sass.isa.instruction import CONTROL_SHIFT
 from treadle.sass.text import FORMAT, fields
 from treadle.sass.text.instructions import read_instruction
-from treadle.sass.text.syntax import NAMES, Parser, Statement, WrittenBlock
+from treadle.sass.text.printer import parts_of
+from treadle.sass.text.syntax import NAMES, Line, Parser, Statement, WrittenBlock
 from treadle.support.errors import Error
-from treadle.support.source import Source
+from treadle.support.garbage import collector_paused
+from treadle.support.source import Source, Span
 
 _TERMINATORS = {kind.name for kind in (BR, COND_BR, SWITCH, END)}
 _REGISTER_NAME = re.compile(r"U?[RP][0-9]+(?=_|$)")
+_new = object.__new__  # Filling the slots is quicker than the constructor.
 
 _FACTS = ["sym_name", "arch", "registers", "shared", "stack", "parameters", "kernel", "lifted_from"]
 
@@ -46,20 +51,25 @@ class Read(NamedTuple):
 
 def read_module(source: Source) -> Read:
     """The functions are settled."""
-    head, written = Parser(source).module()
+    with collector_paused():
+        return _read(Parser(source))
+
+
+def _read(parser: Parser) -> Read:
+    head, written = parser.module()
     head.allow(["sass.format"])
     version = head.read("sass.format", fields.read_number)
     if version not in (None, FORMAT):
         problem = f"this is format {version}, but this Treadle reads only up to {FORMAT}"
         raise head.fault(problem, "sass.format")
     if not written:
-        raise Error(f"{source.path}: error: the file holds no sass.func")
+        raise Error(f"{parser.source.path}: error: the file holds no sass.func")
     raws: dict[Op, int] = {}
-    return Read([_Reader(function, raws).read(blocks) for function, blocks in written], raws)
+    return Read([_Reader(parser, each, raws).read(blocks) for each, blocks in written], raws)
 
 
 class _Reader:
-    def __init__(self, head: Statement, raws: dict[Op, int]) -> None:
+    def __init__(self, parser: Parser, head: Statement, raws: dict[Op, int]) -> None:
         head.allow(_FACTS)
         name, arch = (head.read(key, fields.read_string) for key in ("sym_name", "arch"))
         if name is None or arch is None:
@@ -74,11 +84,13 @@ class _Reader:
         self.function.shared = head.read("shared", fields.read_number)
         self.function.stack = head.read("stack", fields.read_number)
         self.function.lifted_from = head.read("lifted_from", fields.read_string)
+        self.parser = parser
         self.raws = raws
         self.values: dict[str, Value] = {}
         self.blocks: dict[str, Block] = {}
         self.labels: dict[str, Block | str] = {LEPC: LEPC}
         self.users: list[tuple[Op, Statement, list[str]]] = []
+        self.unedited: list[tuple[Op, Line, list[str]]] = []  # All but their operands, perhaps.
 
     def read(self, written: list[WrittenBlock]) -> Function:
         function = self.function
@@ -86,6 +98,7 @@ class _Reader:
             self._begin(each)
         for block, each in zip(function.blocks, written, strict=True):
             self._fill(block, each)
+        self._connect_unedited()
         for op, statement, names in self.users:
             try:
                 op.operands = [self.values[name] for name in names]
@@ -102,6 +115,18 @@ class _Reader:
                 problem = "the chip does not allow this instruction that stall, yield and reuse"
                 raise statement.fault(problem, "sched")
         return function
+
+    def _connect_unedited(self) -> None:
+        """Those whose operands are not in the registers of their word join the other users."""
+        value_named = self.values.get
+        for op, line, names in self.unedited:
+            op.operands = operands = []
+            for name, location in zip(names, op.trivia.uses, strict=True):
+                value = value_named(name)
+                if value is None or value.type is not location:
+                    self.users.append((op, self.parser.in_full(line), names))
+                    break
+                operands.append(value)
 
     def _value(self, statement: Statement, name: str) -> Value:
         value = self.values.get(name) or self.values.get(f"{name}#0")
@@ -129,11 +154,11 @@ class _Reader:
         block = self.blocks[head.name] = Block((), (), f"bb{len(self.blocks)}")
         self.function.blocks.append(block)
         block.args = [self._define(head, name, None) for name in head.results]
-        if statements and statements[0].name == "sass.label":
-            self._label(block, statements.pop(0))
-        if not statements or statements[-1].name not in _TERMINATORS:
+        if statements and _name(statements[0]) == "sass.label":
+            self._label(block, self.parser.in_full(statements.pop(0)))
+        if not statements or _name(statements[-1]) not in _TERMINATORS:
             problem = "a block must end in cf.br, cf.cond_br, sass.switch or sass.exit"
-            raise (statements[-1] if statements else head).fault(problem)
+            raise self.parser.in_full(statements[-1] if statements else head).fault(problem)
 
     def _label(self, block: Block, label: Statement) -> None:
         label.allow(["name", "at", "subroutine", "inputs"])
@@ -153,9 +178,13 @@ class _Reader:
                 arg.type = location
 
     def _fill(self, block: Block, written: WrittenBlock) -> None:
-        *statements, end = written.statements
+        end = self.parser.in_full(written.statements[-1])
         condition, aimless = None, None
-        for statement in statements:
+        for each in written.statements[:-1]:
+            if not isinstance(each, Statement) and (plain := self._unedited(each)):
+                block.ops.append(plain)
+                continue
+            statement = self.parser.in_full(each)
             if statement.name in _TERMINATORS or statement.name == "sass.label":
                 place = "start" if statement.name == "sass.label" else "end"
                 raise statement.fault(f"{statement.name} can only {place} a block")
@@ -181,8 +210,41 @@ class _Reader:
             raise aimless.fault("a branch gets its target from a cf.br or cf.cond_br after it")
         block.ops.append(self._terminator(block, end, condition, bool(aimless)))
 
+    def _unedited(self, line: Line) -> Op | None:
+        """The op, if the line says just what the printer would of its `raw`."""
+        _, results, name, operands, at, own, sched, low, high, types = line.groups()
+        raw = int(high + low, 16)
+        shape, control = self.function.shapes[raw & WITHOUT_CONTROL], CONTROLS[raw >> CONTROL_SHIFT]
+        if shape.flow:
+            return None
+        parts = shape.text or parts_of(shape)
+        if name != parts[0] or own != parts[1] or types != parts[-1]:
+            return None
+        defined = results[1:].split(", %") if results else ()
+        used = operands[1:].split(", %") if operands else []
+        if len(defined) != len(shape.writes) or len(used) != len(shape.uses):
+            return None
+        if sched != fields.sched_text(control):
+            return None
+        op, values = _new(Op), self.values
+        op.results = []
+        for name, location in zip(defined, shape.writes, strict=True):
+            if name in values or name.partition("_")[0] != location.name:
+                for value in op.results:
+                    del values[value.name]  # type: ignore[arg-type]
+                return None
+            values[name] = value = _new(Value)
+            value.type, value.name, value.op = location, name, op
+            op.results.append(value)
+        op.kind, op.trivia, op.regions = shape.kind, shape, ()
+        op.attrs = {"instruction": shape.instruction, "control": control, "at": int(at, 16)}
+        op.span = tuple.__new__(Span, (self.parser.source, line.start(1), line.end()))
+        self.raws[op] = raw
+        self.unedited.append((op, line, used))
+        return op
+
     def _terminator(self, block: Block, end: Statement, condition: str | None, jumps: bool) -> Op:
-        end.allow([])
+        end.allow(["operandSegmentSizes"] * (end.name == COND_BR.name))
         for name in end.successors:
             if name not in self.blocks:
                 raise end.fault(f"there is no block ^{name}", f"^{name}")
@@ -227,6 +289,10 @@ class _Reader:
                     raise head.fault(
                         f"{arg!r} is in {arg.type.name}, so it is no {text}", repr(arg)
                     )
+
+
+def _name(written: Statement | Line) -> str:
+    return written.name if isinstance(written, Statement) else written[3][1:-2]
 
 
 @cache

@@ -1,7 +1,8 @@
 """MLIR's syntax, as far as this dialect has it: generic ops, `module`, `cf.br` and `cf.cond_br`.
 
 A construct is a row of patterns. They are matched as one, which is fast, and only after a failure
-one by one, to say where the text went wrong and what was wanted there.
+one by one, to say where the text went wrong and what was wanted there. An op that is laid out
+as the printer does it is only cut into pieces, as a `Line`, since most need no more reading.
 """
 
 from __future__ import annotations
@@ -54,8 +55,8 @@ _ATTRIBUTES = (
     (r"(?(attrs)\})", _END_OF_ENTRIES),
 )
 _PROPERTIES = (
-    (r"(?:<\{(?P<properties>(?:" + rf'[^{{}}"]++|{_STRING})*+))?', ""),
-    (r"(?(properties)\}>)", "'}>'"),
+    (rf"(?:<\{{(?P<properties>{_ENTRIES}))?", ""),
+    (r"(?(properties)\}>)", _END_OF_ENTRIES),
 )
 _OP = _Rule(
     (rf"(?P<results>{_RESULT}(?:\s*+,\s*+{_RESULT})*+)?", ""),
@@ -69,6 +70,16 @@ _OP = _Rule(
     *_ATTRIBUTES,
     *_SIGNATURE,
 )
+_PRINTED_NAMES = r"%\w++(?:, %\w++)*+"
+_LINE = re.compile(
+    rf'\s*+((?:({_PRINTED_NAMES}) = )?("[^"\n]*+"\()({_PRINTED_NAMES})?'
+    r'\) \{at = (0x[0-9a-f]{1,15})((?:, guard = "[!\w]++")?, operands = "[^"\\\n]*+")'
+    r", sched = (#sass\.sched<[^<>]*+>), raw = #sass\.raw<0x([0-9a-f]{16}), 0x([0-9a-f]{16})>\}"
+    r" : (\([^()\n]*+\) -> (?:![\w.]++|\([^()\n]*+\))))(?=\n\s*+[%\"c])",
+    re.ASCII,
+)
+# Its groups: the op, results, name, operands, at, guard and operands, sched, raw's halves, types.
+Line = re.Match[str]
 _BR = _Rule((r"cf\.br", ""), (_EDGE, "a block such as ^bb1"), (_LOCATION, ""))
 _COND_BR = _Rule(
     (r"cf\.cond_br", ""),
@@ -135,7 +146,7 @@ class WrittenBlock(NamedTuple):
 
     head: Statement
     types: list[str]
-    statements: list[Statement]
+    statements: list[Statement | Line]
 
 
 class Parser:
@@ -202,24 +213,36 @@ class Parser:
         _add_entries(head, self._take(_CLOSING)["attrs"] or "")
         return head, blocks
 
-    def _statements(self) -> list[Statement]:
-        statements = []
-        names, source = NAMES.findall, self.source
-        while not self._peek("^", "}"):
-            if self.text.startswith("cf.", self.at):
-                statements.append(self._branch())
-                continue
-            found = self._take(_OP)
-            results, name, operands, successors, _, attrs, types = found.groups("")
-            span = Span(source, *found.span())
-            statement = Statement(
-                name, names(results), names(operands), names(successors), {}, types or None, span
+    def _statements(self) -> list[Statement | Line]:
+        statements: list[Statement | Line] = []
+        while True:
+            while line := _LINE.match(self.text, self.at):
+                statements.append(line)
+                self.at = line.end()
+            if self._peek("^", "}"):
+                return statements
+            statements.append(
+                self._branch() if self.text.startswith("cf.", self.at) else self._op()
             )
-            _add_entries(statement, attrs)
-            if ":" in results:
-                statement.results[:] = [one for each in statement.results for one in _pack(each)]
-            statements.append(statement)
-        return statements
+
+    def in_full(self, written: Statement | Line) -> Statement:
+        """For use once the module is read."""
+        if isinstance(written, Statement):
+            return written
+        self.at = written.start(1)
+        return self._op()
+
+    def _op(self) -> Statement:
+        found, names = self._take(_OP), NAMES.findall
+        results, name, operands, successors, properties, attrs, types = found.groups("")
+        span = Span(self.source, *found.span())
+        statement = Statement(
+            name, names(results), names(operands), names(successors), {}, types or None, span
+        )
+        _add_entries(statement, f"{properties} {attrs}" if properties else attrs)
+        if ":" in results:
+            statement.results[:] = [one for each in statement.results for one in _pack(each)]
+        return statement
 
     def _branch(self) -> Statement:
         """The groups of its rule are the condition, then each block with its values."""
