@@ -2,7 +2,6 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 HOT := --input-ring-count=1
-ANY_CHIP := $(filter-out examples/wmma.loom,$(wildcard examples/*.loom))
 
 .PHONY: demo test conformance gpu bench bench-python bench-triton bench-mojo bench-amd bench-loom bench-sass bench-upstream lint bytecode
 .NOTPARALLEL:
@@ -83,7 +82,6 @@ build/pocl/bin/python:
 	@command -v micromamba >/dev/null || { echo 'make bench-loom needs micromamba, to install PoCL' >&2; exit 1; }
 	micromamba create --yes --quiet --prefix $(CURDIR)/build/pocl --channel conda-forge python=3.11 pocl-cpu pyopencl
 
-# Needs an AMD card. PYTHON must have Treadle's dependencies; nothing is installed.
+# Needs a card, and installs nothing: see docs/hardware.md. For one part, add such as ARGS=sass.
 gpu:
-	PYTHONPATH=src $(PYTHON) -m treadle test --device=amdgpu:hardware $(ANY_CHIP)
-	PYTHONPATH=src $(PYTHON) -m treadle bench --device=amdgpu:hardware $(ANY_CHIP)
+	@PYTHONPATH=src:tests$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m benchmarks.gpu $(ARGS)

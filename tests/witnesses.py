@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from platformdirs import user_cache_path
 
 
 def require(condition, what):
@@ -33,6 +32,8 @@ def published_library():
 
 def from_wheel(requirement, platform, digest, member):
     """A file or folder of a wheel with this SHA-256, downloaded once."""
+    from platformdirs import user_cache_path
+
     kept = user_cache_path("treadle-witnesses") / f"{digest[:12]}-{member.replace('/', '-')}"
     if not kept.exists():
         kept.parent.mkdir(parents=True, exist_ok=True)

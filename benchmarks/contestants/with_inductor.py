@@ -70,7 +70,7 @@ def matmul(a, b, c):
     return a @ b
 
 
-matmul_batched = matmul_bf16 = matvec = matmul
+matmul_batched = matmul_bf16 = matmul_f16 = matvec = matmul
 
 
 def matmul_int8(a, b, c):

@@ -52,7 +52,7 @@ def dropout(x, seed, p, y):
 
 def adamw(weight, grad, mean, variance, rate, beta1, beta2, eps, decay, step):
     """What `AdamW(fused=True).step()` calls, without the optimiser's Python."""
-    lists = [weight], [grad], [mean], [variance], [], [torch.tensor(step)]
+    lists = [weight], [grad], [mean], [variance], [], [torch.tensor(step, device=weight.device)]
     settings = {"lr": rate, "beta1": beta1, "beta2": beta2, "eps": eps, "weight_decay": decay}
     return partial(torch._fused_adamw_, *lists, **settings, amsgrad=False, maximize=False)
 
@@ -82,7 +82,7 @@ def transpose(x, y):
 
 
 def embedding_bag(table, bags, y):
-    starts = torch.arange(len(bags)) * bags.shape[1]
+    starts = torch.arange(len(bags), device=bags.device) * bags.shape[1]
     return partial(F.embedding_bag, bags.flatten(), table, starts, mode="sum")
 
 
@@ -108,7 +108,7 @@ def matmul(a, b, c):
     torch.mm(a, b, out=c)
 
 
-matmul_bf16 = matmul
+matmul_bf16 = matmul_f16 = matmul
 
 
 def matmul_batched(a, b, c):
@@ -138,6 +138,9 @@ def flash_attention(q, k, v, scale, out, causal=False):
 
 def causal_attention(q, k, v, scale, out):
     return flash_attention(q, k, v, scale, out, causal=True)
+
+
+causal_attention_f16 = causal_attention
 
 
 def linear_attention(q, k, v, out):

@@ -1,0 +1,5 @@
+import sys
+
+from benchmarks.gpu.driver import main
+
+sys.exit(main())
