@@ -5,6 +5,7 @@ CPU. Loom kernels run on the host behind the stand-in driver, and rewritten ones
 """
 
 import os
+import signal
 import sys
 import tempfile
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -40,6 +41,8 @@ class _Event:
 class Rehearsal(Machine):
     tensors, is_tiny = "cpu", True
     traces = False  # Whether torch.compile traces, which takes seconds to import.
+    runs_loom = True
+    patience = 20
 
     @property
     def program(self):
@@ -72,10 +75,16 @@ class Rehearsal(Machine):
             enter(patch.object(torch.compiler, "reset", lambda: None))
 
     def _enter_loom(self, enter):
-        if self.is_nvidia:
-            from cuda_threads import running_card
+        from cuda_stand_in import StandIn
+        from cuda_threads import running_card
 
-            enter(running_card())
+        enter(running_card() if self.runs_loom else StandIn())
+
+    def _enter_death(self, enter):
+        os._exit(7)
+
+    def _enter_hang(self, enter):
+        signal.pause()
 
     def _enter_sass(self, enter):
         from cuda_stand_in import StandIn

@@ -31,7 +31,7 @@ class Lane:
         self._process = self._part = None
 
     def run(self, part: str, job: Job, deadline: float) -> Iterator[Row]:
-        seconds = min(job.seconds, deadline - monotonic())
+        seconds = min(job.seconds * self._machine.patience, deadline - monotonic())
         if seconds <= 0:
             yield Row(job.name, FAILED, "the run's time was up before it started")
             return

@@ -13,10 +13,20 @@ from treadle.support.timing import readable
 EXAMPLES = ROOT / "examples"
 
 
+def lack_of_llvm() -> str:
+    """An llvmlite before 0.48 cannot read Treadle's LLVM text."""
+    import llvmlite
+
+    number = tuple(map(int, llvmlite.__version__.split(".")[:2]))
+    return f"needs llvmlite 0.48 or later, not {llvmlite.__version__}" * (number < (0, 48))
+
+
 def checks(machine: Machine) -> Iterator[Job | Row]:
     for path in sorted(EXAMPLES.glob("*.loom")):
         is_for_gfx11 = "amdgpu.target<gfx11" in path.read_text()
-        if is_for_gfx11 and not machine.chip.startswith(("sm_", "gfx11")):
+        if reason := lack_of_llvm():
+            yield Row(path.name, SKIPPED, reason)
+        elif is_for_gfx11 and not machine.chip.startswith(("sm_", "gfx11")):
             yield Row(path.name, SKIPPED, "needs gfx11's fragment layouts")
         else:
             yield Job(path.name, "loom:check", (path.name,), seconds=90)

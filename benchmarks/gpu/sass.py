@@ -18,6 +18,7 @@ import numpy as np
 import treadle
 from benchmarks.contestants import with_treadle
 from benchmarks.gpu.jobs import Job
+from benchmarks.gpu.loom import lack_of_llvm
 from benchmarks.gpu.machine import ROOT, Machine
 from benchmarks.gpu.rows import OK, SKIPPED, WRONG, Row
 from benchmarks.problems import EXAMPLES, Data, K, M, out
@@ -65,6 +66,8 @@ def checks(machine: Machine) -> Iterator[Job | Row]:
             yield Row(kernel, SKIPPED, "needs an NVIDIA card")
         elif kernel.startswith("nvcc") and not shutil.which("nvcc"):
             yield Row(kernel, SKIPPED, "needs nvcc")
+        elif kernel.startswith("loom") and (reason := lack_of_llvm()):
+            yield Row(kernel, SKIPPED, reason)
         else:
             yield Job(kernel, "sass:check", (kernel,))
 
@@ -91,13 +94,13 @@ def check(machine: Machine, kernel: str) -> Iterator[Row]:
         require_written(wanted)
         if difference(work(), wanted, ORIGINAL):
             raise RuntimeError("the original's results vary from run to run")
-        for exchange.version in exchange.rewritten():
-            problem = difference(work(), wanted, exchange.version)
-            name, figures = f"{kernel} {exchange.version}", {"pipeline": exchange.version}
-            note = problem or exchange.notes[exchange.version]
-            yield Row(name, WRONG if problem else OK, note, figures)
-        for name, reason in exchange.refusals.items():
-            yield Row(f"{kernel} {name}", SKIPPED, f"left as it was: {reason}")
+        for name in exchange.rewritten():
+            exchange.version = name
+            problem = difference(work(), wanted, name)
+            status, note = (WRONG, problem) if problem else (OK, exchange.notes[name])
+            yield Row(f"{kernel} {name}", status, note, {"pipeline": name})
+        for reason, names in exchange.refusals.items():
+            yield Row(kernel, SKIPPED, f"left as it was by {', '.join(names)}: {reason}")
 
 
 def time(machine: Machine, kernel: str) -> Iterator[Row]:
@@ -228,7 +231,8 @@ class _Exchange:
         if outcome.is_fault:
             raise RuntimeError(outcome.complaint())
         if outcome.problem:
-            self.refusals[pipeline] = outcome.problem
+            reason = outcome.problem.removeprefix(f"{PIPELINES[pipeline][0]}: ")
+            self.refusals.setdefault(reason, []).append(pipeline)
         before, after = (Cubin(each).kernel(name).registers for each in (image, data))
         sites = sum(len(finding.sites) for finding in outcome.findings)
         self.notes[pipeline] = f"sites: {sites}; registers: {before} to {after}"
