@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from treadle.cli.options import protect_inputs
 from treadle.cli.progress import Progress
-from treadle.cli.sass2mlir.inputs import add_input, note
+from treadle.cli.sass2mlir.inputs import add_input, make_folder, note
 from treadle.cli.tool import UsageError, write_output
 from treadle.ir.lexer import counted
 from treadle.sass.containers import FileNames, Module, Selection, open_code
@@ -61,7 +61,9 @@ def run(args: argparse.Namespace) -> int:
 def binary_output(output: str | None, source: str) -> str:
     """Where a patched copy of `source` goes. In a folder it keeps its name."""
     if output and (output.endswith("/") or os.path.isdir(output)):
-        output = os.path.join(output, os.path.basename(source))
+        output = os.path.join(
+            make_folder(argparse.Namespace(output=output)), os.path.basename(source)
+        )
     protect_inputs([source], [output])
     if output in (None, "-") and sys.stdout.isatty():
         raise UsageError("machine code is not for a terminal: give -o FILE")
@@ -87,11 +89,8 @@ class _Reporter:
         self.folder, self.is_quiet, self.progress = args.keep_mlir, args.quiet, progress
         self.stream = sys.stderr if is_piped else sys.stdout
         self.names = FileNames(with_chips=len({module.chip for module in selection.modules}) > 1)
-        try:
-            if self.folder:
-                os.makedirs(self.folder, exist_ok=True)
-        except OSError as error:
-            raise Error(f"{self.folder}: error: cannot make the folder: {error.strerror}") from None
+        if self.folder:
+            make_folder(argparse.Namespace(output=self.folder))
 
     def show(self, outcome: Outcome) -> None:
         with self.progress.aside():
