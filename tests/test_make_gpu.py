@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from example_trials import middling, small
 from gpu_rehearsal import Rehearsal, bare_machine
 from sass_witnesses import tool
 from witnesses import require, share
@@ -113,6 +114,24 @@ def test_a_share_of_each_part(rehearse):
 def test_a_wrong_answer_fails_the_run_and_is_not_timed(rehearse):
     status, rows = rehearse("loom", "--only=saxpy.loom", runs_loom=False)
     assert (status, [row.status for row in rows.values()]) == (1, ["WRONG"])
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("example", EXAMPLES.values(), ids=list(EXAMPLES))
+def test_pytorchs_answers_are_numpys_and_a_wrong_element_shows(example):
+    require(find_spec("torch"), "PyTorch")
+    import torch
+
+    with torch.enable_grad():  # The contestant turns it off.
+        from benchmarks.gpu import contest
+    for size in small(example), middling(example):
+        found = contest.answer(example, contest.arguments(Rehearsal("", "", 0), example, size))
+        for ours, theirs in zip(found, example.answer(example.arguments(size)), strict=True):
+            np.testing.assert_allclose(ours.flatten(), theirs.flatten(), rtol=1e-6, atol=1e-9)
+            spoilt = ours.flatten().clone()
+            spoilt[-1] = np.nan if size == small(example) else 2 * abs(spoilt[-1]) + 1
+            with pytest.raises(AssertionError, match=f"1 of {len(spoilt)} elements"):
+                contest.require_close(example, spoilt, ours, "")
 
 
 @pytest.mark.conformance

@@ -224,7 +224,7 @@ class _Exchange:
         from treadle.sass.passes.plugins import built_in
 
         path = self._scratch / f"{sha256(image).hexdigest()}-{name}-{pipeline}"
-        if self.times is not None:
+        if self.times is not None and path.exists():
             return path.read_bytes()
         config = Config(tuple(Step(built_in(each), applies=True) for each in PIPELINES[pipeline]))
         data, (outcome,) = apply_to_cubin(Cubin(image), config, name.__eq__)
