@@ -92,11 +92,6 @@ class Kernel:
         return self._fact(info.REGCOUNT) or self.section.info >> 24
 
     @property
-    def register_limit(self) -> int:
-        """The most that `registers` may be, by `-maxrregcount` or `__maxnreg__`."""
-        return min(self._number(info.MAXREG_COUNT) or MOST_REGISTERS, MOST_REGISTERS)
-
-    @property
     def shared_size(self) -> int:
         """Static shared memory, with the 1 KiB that sm_90 and later reserve in front of it."""
         return self._size_of(".nv.shared.")

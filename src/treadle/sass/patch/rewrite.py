@@ -79,10 +79,6 @@ class Change:
     def refusal(self, reason: str) -> Refused:
         return Refused(self.kernel.cubin.path, self.kernel.name, reason)
 
-    @property
-    def is_all_new(self) -> bool:
-        return not self._kept
-
     def instruction(self, old: int) -> int | None:
         """Where the instruction at `old` is now, if it is anywhere."""
         return self._moves.get(old)
