@@ -1,6 +1,8 @@
 """Times `treadle disasm` and `sass2mlir`, as whole processes, beside nvdisasm.
 
-nvdisasm reads only cubins, so it is given the library's, already unpacked, one after another.
+nvdisasm reads only cubins, and would take minutes over a library. So it gets the largest cubin of
+each chip, already unpacked, and its time is scaled to the library's count of instructions. That
+spares it most of its starts. For life ranges it gets the first and the last of those.
 Run with PYTHONPATH=tests, where the witnesses are.
 """
 
@@ -16,11 +18,11 @@ from sass_witnesses import bitsandbytes, compiled, tool
 
 from treadle.sass.containers import Cubin, open_code
 from treadle.sass.containers.kernel import WORD
+from treadle.sass.containers.listing import keep_supported
 from treadle.sass.passes.plugins import LOCAL
-from treadle.sass.patch.rewrite import EXITS, offsets_of, opcode
+from treadle.sass.patch.rewrite import EXITS, offsets_of
 
 TREADLE, SASS2MLIR = (Path(sys.executable).with_name(name) for name in ("treadle", "sass2mlir"))
-CONTROL_FLOW = range(0x140, 0x160)  # The low nine bits of branches, calls and exits.
 
 
 def main() -> None:
@@ -37,15 +39,14 @@ def main() -> None:
 
 
 def _library(path: Path, arch: str | None, folder: Path) -> None:
-    selection, cubins = open_code(path).select(arch), []
-    for module in selection.modules:
-        cubins.append(folder / f"{module.number}.cubin")
-        cubins[-1].write_bytes(selection.file.cubin(module).data)
+    selection = open_code(path).select(arch)
+    keep_supported(selection)
     count = sum(len(kernel.code) for kernel in selection.kernels()) // WORD
-    listing, ranges = (
-        sum(_seconds([tool("nvdisasm"), "-c", *flags, cubin], 1) for cubin in cubins)
-        for flags in ([], ["-plr", "-lrm", "narrow"])
-    )
+    by_size = sorted(selection.modules, key=lambda module: module.entry.size)
+    largest = {module.chip: module for module in by_size}
+    cubins = [selection.file.cubin(largest[chip]) for chip in selection.chips if chip in largest]
+    listing = count * _pace(cubins, [], folder)
+    ranges = count * _pace([cubins[0], cubins[-1]], ["-plr", "-lrm", "narrow"], folder)
     which = [path, *(["--arch", arch] if arch else [])]
     _row("disasm", count, _seconds([TREADLE, "disasm", *which]), listing)
     lift = [SASS2MLIR, "lift", *which, "-q", "-o", f"{folder}/lifted/"]
@@ -53,24 +54,39 @@ def _library(path: Path, arch: str | None, folder: Path) -> None:
     _row("liveness", count, _seconds([SASS2MLIR, "liveness", *which, "-q"], 1), ranges)
 
 
+def _pace(cubins: list[Cubin], flags: list[str], folder: Path) -> float:
+    """nvdisasm's seconds for each instruction."""
+    seconds, path = 0.0, folder / "sample.cubin"
+    for cubin in cubins:
+        path.write_bytes(cubin.data)
+        seconds += _seconds([tool("nvdisasm"), "-c", *flags, path], 1)
+    return seconds * WORD / sum(len(kernel.code) for cubin in cubins for kernel in cubin.kernels)
+
+
 def _small(folder: Path) -> None:
     path = compiled("control", "sm_90")
     kernel = Cubin(path.read_bytes()).kernel("saxpy")
-    ours = _seconds([SASS2MLIR, "lift", path, "--fn", "saxpy", "-o", folder / "saxpy.mlir"], 10)
+    ours = _seconds(
+        [SASS2MLIR, "lift", path, "--fn", "saxpy", "-q", "-o", folder / "saxpy.mlir"], 10
+    )
     theirs = _seconds([tool("nvdisasm"), "-c", "-fun", str(kernel.symbol), path], 10)
     _row("lift, one small kernel", len(kernel.code) // WORD, ours, theirs)
 
 
 def _growth(folder: Path) -> None:
-    """One kernel's straight-line code, repeated. Each size should take four times the last."""
+    """One kernel, with its loops and branches, over and over. Each size is four times the last."""
     code = Cubin(compiled("control", "sm_90").read_bytes()).kernel("stack").code
-    words = (at for at in range(0, len(code), WORD) if opcode(code, at) & 0x1FF not in CONTROL_FLOW)
-    body, last = b"".join(code[at : at + WORD] for at in words), offsets_of(code, EXITS)[-1]
-    for copies in (32, 128, 512):
-        (path := folder / "long.code").write_bytes(body * copies + code[last : last + WORD])
-        ours = _seconds([SASS2MLIR, "lift", path, "--arch", "sm_90", "-o", folder / "long.mlir"])
-        theirs = _seconds([tool("nvdisasm"), "-b", "SM90", path], 1)
-        _row("lift, one long kernel", path.stat().st_size // WORD, ours, theirs)
+    last = offsets_of(code, EXITS)[-1]
+    path, module = folder / "long.code", folder / "long.mlir"
+    for size in (4_000, 16_000, 64_000):
+        path.write_bytes(code[:last] * (size * WORD // last) + code[last : last + WORD])
+        count, theirs = (
+            path.stat().st_size // WORD,
+            _seconds([tool("nvdisasm"), "-b", "SM90", path], 1),
+        )
+        lift = [SASS2MLIR, "lift", path, "--arch", "sm_90", "-q", "-o", module]
+        _row("lift, one long kernel", count, _seconds(lift, 2), theirs)
+        _row("lower it", count, _seconds([SASS2MLIR, "lower", module, "-q"], 1), theirs)
 
 
 def _rewriting(folder: Path) -> None:

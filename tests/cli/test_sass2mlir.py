@@ -48,6 +48,12 @@ def test_an_analysis_says_the_same_of_a_cubin_and_of_its_mlir(app, command):
     assert "bb3" in outcome.out and outcome == run(f"sass2mlir {command} all.mlir")
 
 
+def test_an_analysis_writes_a_file_for_each_function_into_a_folder(app):
+    assert run("sass2mlir cfg app.cubin --dot -o graphs/").status == 0
+    assert run("sass2mlir uniform app.cubin --fn stop -o graphs").status == 0
+    assert {p.name for p in app.glob("graphs/*")} == {"scale.dot", "stop.dot", "stop.uniform.txt"}
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [

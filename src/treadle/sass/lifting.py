@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from treadle.ir.core import Block, Op
@@ -142,15 +142,16 @@ class _Lifter:
         )
 
 
-def _ops(function: Function, code: Iterable[int]) -> list[Op]:
+def _ops(function: Function, code: list[int]) -> list[Op]:
     """Ops without values. Filling their slots here is quicker than the constructor."""
     shapes, new, at = function.shapes, object.__new__, 0
     ops = []
-    for word in code:
+    found = map(shapes.__getitem__, map(WITHOUT_CONTROL.__and__, code))
+    controls = map(CONTROLS.__getitem__, map(CONTROL_SHIFT.__rrshift__, code))
+    for shape, control in zip(found, controls, strict=True):
         op = new(Op)
-        op.trivia = shape = shapes[word & WITHOUT_CONTROL]
-        op.kind, op.regions, op.span = shape.kind, (), None
-        control = CONTROLS[word >> CONTROL_SHIFT]
+        op.trivia, op.kind = shape, shape.kind
+        op.regions, op.span = (), None
         op.attrs = {"instruction": shape.instruction, "control": control, "at": at}
         ops.append(op)
         at += WORD

@@ -76,10 +76,38 @@ def test_a_loop_that_threads_leave_apart_makes_its_counter_vary(bound, last, uni
     assert {op["at"] for op in ops if found.is_uniform(op.result)} == uniform
 
 
+@pytest.mark.parametrize(
+    ("inside", "wait", "meets"),
+    [
+        ("NOP", "BSYNC B0", True),
+        ("BMOV.32.CLEAR RZ, B1", "BSYNC B0", True),
+        ("BMOV.32.CLEAR RZ, B0", "BSYNC B0", False),
+        ("BMOV.32 B0, R0", "BSYNC B0", False),
+        ("BSSY B0, top", "BSYNC B0", False),
+        ("BSYNC B0", "BSYNC B0", False),
+        ("@P0 BREAK B0", "BSYNC B0", False),
+        ("NOP", "BSYNC P0, B0", False),
+        ("NOP", "@P0 BSYNC B0", False),
+        ("CALL.REL.NOINC rearms", "BSYNC B0", False),
+    ],
+)
+def test_threads_meet_only_at_a_barrier_that_nothing_has_spoilt(inside, wait, meets):
+    source = LOOP.format("SR_TID.X", wait).replace("top:", f"{inside}\ntop:")
+    function = lifted(f"{source}rearms: BSSY B0, out\nBSYNC B0\nout: RET.REL.NODEC R8 0x0")
+    [five] = [op for op in function.instructions() if op["at"] == 0x90]
+    assert Uniformity(function).is_uniform(five.result) == meets
+
+
+def test_a_move_to_some_lanes_of_each_quad_varies():
+    function = lifted("MOV R0, 0x1\nMOV R0, 0x2, 0x3\nEXIT")
+    found = Uniformity(function)
+    assert [found.is_uniform(op.result) for op in function.instructions()[:2]] == [True, False]
+
+
 @pytest.mark.conformance
 @pytest.mark.parametrize("chip", ["sm_80", "sm_90", "sm_120"])
 def test_operands_agree_with_nvdisasms_life_ranges(chip):
     counts = differences(compiled("control", chip))
-    assert counts["instructions"] > 100 and counts["live only there"] == 0
+    assert counts["instructions"] > 100 and not any("unexplained" in kind for kind in counts)
     differing = {kind.split()[-1] for kind in counts if kind.startswith("operands")}
     assert differing <= {"CALL", "P2R", "R2P", "inst"}

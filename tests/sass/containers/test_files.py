@@ -201,6 +201,12 @@ def test_workers_give_results_in_order_and_count_them(library):
     assert bar.done == bar.total > 3
 
 
+def test_results_that_overflow_a_tray_still_arrive(library, monkeypatch):
+    monkeypatch.setattr(parallel, "_TRAY_SIZE", 4096)
+    codes = [code for _, code in map_kernels(lambda kernel: kernel.code, library.select())]
+    assert codes == [kernel.code for kernel in library.select().kernels()]
+
+
 def test_a_small_file_stays_in_this_process():
     selection = CodeFile(several("sm_80"), "f").select(globs=["m*"])
     assert list(map_kernels(lambda _: os.getpid(), selection)) == [

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.conformance
 @pytest.fixture(scope="module")
 def library():
     tool("nvdisasm")
-    return sample([open_code(bitsandbytes())])
+    return sample([open_code(bitsandbytes())], CHIPS)
 
 
 @pytest.mark.parametrize("chip", ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"])

@@ -35,6 +35,7 @@ def test_text_gives_the_same_code_and_format_1_still_opens():
         ('0x90, operands = "R4, R4, R5"', '0x90, operands = "R4, R4, -R0"', "FADD R4, R4, R5", "FADD R4, R4, -R0"),
         ('0x90, operands = "R4, R4, R5"', '0x90, operands = "R4, R4, 1.5"', "FADD R4, R4, R5", "FADD R4, R4, 1.5"),
         ("at = 0x90,", 'at = 0x90, guard = "P0",', "FADD", "@P0 FADD"),
+        ("%R5_50) {at = 0x90", '%R5_50) <{guard = "P0"}> {at = 0x90', "FADD", "@P0 FADD"),
         ('0xe0, guard = "!P0",', "0xe0,", "@!P0 FMUL", "FMUL"),
         ('"R5, 0x40000000"', '"R7, 0x40000000"', "R5", "R7"),
         ("%R5_50", "%R7_50", "R5", "R7"),
@@ -68,17 +69,31 @@ def test_addresses_follow_added_and_removed_ops():
         ("FADD_0x221", "FADD_0x421", "another opcode"),
         ("FADD_0x221", "FADD_0x221.WRONG", "WRONG"),
         ("at = 0x90,", 'at = 0x90, gaurd = "P0",', "no attribute 'gaurd'"),
+        ("IMAD_0x825.WIDE", "IMAD_0x825.SHL.WIDE", "no .SHL"),
+        ('0x90, operands = "R4, R4, R5"', '0x90, operands = "R4, R4, R5|"', "bar on each side"),
+        ('0x90, operands = "R4, R4, R5"', '0x90, operands = "R4, R4, 1e999"', "too large"),
+        ("[R2.64]", "[R3.64]", "cannot start at R3"),
+        ('guard = "P0"', 'guard = "P0", operands = "L_e0"', "gets its target from"),
+        ('arch = "sm_90"', 'arch = "sm_90", kernel', "wanted an attribute"),
+        ("%R5_50 =", "%R4_40 =", "defined twice"),
+        ("-> !sass.reg", "-> !sass.pred", "have the types"),
         ("stall=15", "stall=16", "from 0 to 15"),
         ("sass.format = 1", "sass.format = 2", "format 2"),
         ("B0, L_e0", "B0, L_e1", "no sass.label"),
         ("(%R4_40, %R5_50)", "(%R4_40 %R5_50)", "found '%R5_50', wanted"),
         ("(%R4_40, %R5_50)", "(%R4_40, %R5_51)", "nothing defines"),
     ],
-)
+)  # fmt: skip
 def test_text_that_contradicts_itself_is_refused_at_its_place(old, new, message):
     text = edited(old, new)
     with pytest.raises(Error, match=rf"^k\.mlir:\d+:\d+: error: .*{message}"):
         lowered(text)
+
+
+def test_a_branch_cannot_lead_into_the_function_behind_its_terminators_back():
+    text = re.sub(r", raw = [^>]*>", "", printed("BRA 0x400\nEXIT"))
+    with pytest.raises(Error, match="gets its target"):
+        lowered(text.replace(".+0x400", ".+0x10"))
 
 
 def test_comments_and_line_breaks_change_nothing():

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import argparse
+import os
 from importlib import import_module
 
 from treadle.cli.options import protect_inputs
 from treadle.cli.progress import Progress
-from treadle.cli.sass2mlir.inputs import Input, add_input, emit
+from treadle.cli.sass2mlir.inputs import Input, add_input, emit, is_folder, make_folder
+from treadle.sass.containers import FileNames
 from treadle.sass.dialect import Function
+from treadle.support.files import write_atomically
 
 
 def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
-    add_input(parser)
+    add_input(parser, "a file, or a folder for a file per function; default stdout")
     parser.set_defaults(dot=False)
     if parser.prog.endswith("cfg"):
         parser.add_argument("--dot", action="store_true", help="write a Graphviz graph")
@@ -28,5 +31,12 @@ def run(args: argparse.Namespace) -> int:
         return "\n".join([*lines, ""]).encode(errors="replace")
 
     with Progress(0) as progress:
-        emit((text for _, text in source.map(work, progress)), args.output, progress)
+        reports = source.map(work, progress)
+        if not is_folder(args.output):
+            emit((text for _, text in reports), args.output, progress)
+            return 0
+        folder, names = make_folder(args), FileNames(with_chips=len(source.chips) > 1)
+        for label, text in reports:
+            stem = os.path.join(folder, names.stem(label.name, label.chip))
+            write_atomically(f"{stem}.dot" if args.dot else f"{stem}.{args.subcommand}.txt", text)
     return 0

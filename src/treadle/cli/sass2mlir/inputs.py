@@ -18,8 +18,17 @@ from treadle.sass.containers.chips import chips_meant
 from treadle.sass.containers.files import MAGICS
 from treadle.sass.containers.listing import keep_supported
 from treadle.sass.lifting import lift, lift_code
+from treadle.support import files
 from treadle.support.errors import Error
-from treadle.support.files import decode_source, display_name, read_bytes, read_source, write_pieces
+from treadle.support.files import (
+    MAX_BINARY,
+    decode_source,
+    display_name,
+    read_bytes,
+    read_source,
+    write_pieces,
+)
+from treadle.support.garbage import collector_paused
 
 if TYPE_CHECKING:
     from treadle.ir.core import Op
@@ -51,7 +60,7 @@ class Input:
         self.module: list[Function] = []  # Also those that were not chosen.
         self.code: bytes | None = None
         self.raws: dict[Op, int] | None = None
-        data = None if _is_container(args.input) else read_bytes(args.input)
+        data = None if _is_container(args.input) else read_bytes(args.input, MAX_BINARY)
         if data is None or data.startswith(MAGICS):
             file = open_code(args.input) if data is None else CodeFile(data, self.path)
             self.selection = file.select(args.arch, args.fn)
@@ -82,7 +91,8 @@ class Input:
             name = names[0] if len(names) == 1 else name
         if not arch:
             raise Error(f"{self.path}: error: bare code needs --arch, or its chip in {beside}")
-        return lift_code(code, chip_named(arch), name)
+        with collector_paused():
+            return lift_code(code, chip_named(arch), name)
 
     def _choose(self, arch: str | None, globs: list[str]) -> None:
         present = sorted({function.arch for function in self.functions})
@@ -112,24 +122,19 @@ class Input:
         self, work: Callable[[Function, bytes], _T], progress: Progress
     ) -> Iterator[tuple[Label, _T]]:
         """`work` on each function and the code that it was lifted from, if any, on every core."""
-        if not self.selection:
-            for each in self.functions:
-                yield Label(each.name, each.arch, 0), work(each, self.code or b"")
-            return
 
         def lifted(kernel: Kernel) -> _T:
-            # The collector would search a kernel's objects again and again as they are made. Run
-            # once afterwards, it meets each of them once, and older ones not at all.
-            gc.disable()
+            # Run once after each kernel, the collector meets each object once.
             try:
                 return work(lift(kernel), kernel.code)
             finally:
                 gc.collect(0)
 
-        try:
-            yield from map_kernels(lifted, self.selection, progress)
-        finally:
-            gc.enable()
+        with collector_paused():
+            if self.selection:
+                yield from map_kernels(lifted, self.selection, progress)
+            for each in self.functions:
+                yield Label(each.name, each.arch, 0), work(each, self.code or b"")
 
 
 def _is_container(path: str) -> bool:
@@ -154,11 +159,12 @@ def note(text: str, progress: Progress) -> None:
         print(text, file=sys.stderr)
 
 
+def is_folder(output: str | None) -> bool:
+    return bool(output and (output.endswith("/") or os.path.isdir(output)))
+
+
 def make_folder(args: argparse.Namespace) -> str:
     """Where several files go: to -o, or else beside the input."""
     folder: str = args.output or os.path.dirname(args.input) or "."
-    try:
-        os.makedirs(folder, exist_ok=True)
-    except OSError as error:
-        raise Error(f"{folder}: error: cannot make the folder: {error.strerror}") from None
+    files.make_folder(folder)
     return folder

@@ -9,7 +9,7 @@ from itertools import chain, islice
 
 from treadle.cli.options import protect_inputs
 from treadle.cli.progress import Progress
-from treadle.cli.sass2mlir.inputs import Input, add_input, emit, make_folder, note
+from treadle.cli.sass2mlir.inputs import Input, add_input, emit, is_folder, make_folder, note
 from treadle.cli.tool import UsageError
 from treadle.sass.containers import FileNames, Label
 from treadle.sass.dialect import Function
@@ -37,9 +37,8 @@ def run(args: argparse.Namespace) -> int:
         lifted: Iterable[_Lifted] = chain(first, rest)
         if not args.quiet:
             lifted = _announced(lifted, args.subcommand, progress)
-        is_folder = output and (output.endswith("/") or os.path.isdir(output))
         is_module = output and (output == "-" or output.endswith(".mlir"))
-        if not harvests and not is_folder and (is_module or len(first) == 1):
+        if not harvests and not is_folder(output) and (is_module or len(first) == 1):
             emit(_module(text for _, (text, _) in lifted), output, progress)
             return 0
         folder = make_folder(args)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping
 
 from treadle.cli.options import protect_inputs
-from treadle.cli.sass2mlir.inputs import Input, add_input, make_folder
+from treadle.cli.sass2mlir.inputs import Input, add_input, is_folder, make_folder
 from treadle.cli.tool import UsageError, write_output
 from treadle.ir.core import Op
 from treadle.sass.containers import FileNames
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
         raise Error(f"{source.path}: error: lower takes MLIR, and this is machine code")
     results = [lower(function, settled=True) for function in source.functions]
     paths = [output or "-"]
-    if len(results) > 1 or (output and (output.endswith("/") or os.path.isdir(output))):
+    if len(results) > 1 or is_folder(output):
         if output and (output == "-" or output.endswith(".code")):
             raise UsageError(f"there are {len(results)} functions: pick one with --fn, or a folder")
         folder, names = make_folder(args), FileNames(with_chips=len(source.chips) > 1)

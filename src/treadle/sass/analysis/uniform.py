@@ -8,7 +8,7 @@ Threads that exit part nothing.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from treadle.ir.core import Block, Op, Value
 from treadle.sass.analysis.cfg import barrier_of
@@ -38,7 +38,7 @@ class Uniformity:
         self._graph = graph = Graph(function)
         self._pending: list[Value] = []
         self._parted: dict[int | None, set[int]] = {}
-        self._joins = _joins(graph)
+        self._joins = _joins(graph, function.subroutines)
         self._follow(self._start())
 
     def is_uniform(self, value: Value) -> bool:
@@ -58,7 +58,8 @@ class Uniformity:
         for at, block in enumerate(graph.blocks):
             for op in block.ops[:-1]:
                 flow, end = op.trivia.flow, block.ops[-1]
-                if flow == "unknown" or (flow == "indirect" and "case0" not in end.attrs):
+                strays = flow in ("branch", "indirect") and end.attrs.keys() <= {"next"}
+                if flow == "unknown" or strays:
                     self._part(graph.order, None)  # It could lead anywhere.
                 elif flow in ("branch", "indirect") or (flow == "call" and "taken" in end.attrs):
                     branches[op] = at
@@ -108,17 +109,36 @@ class Uniformity:
                         self._vary(op.results, "divergent control flow")
 
 
-def _joins(graph: Graph) -> dict[int, int]:
+def _joins(graph: Graph, subroutines: Iterable[Block]) -> dict[int, int]:
     """For a block, the nearest at whose start all the threads that leave it have met again."""
-    regions = []
-    for at, block in enumerate(graph.blocks):
-        for op in block.ops[:-1]:
+    regions, blocks = [], graph.blocks
+    called = graph.reached(graph.number[block] for block in subroutines)
+    in_callees = {barrier for at in called for op in blocks[at].ops[:-1] for barrier in _spoilt(op)}
+    for at, block in enumerate(blocks):
+        for place, op in enumerate(block.ops[:-1]):
             barrier = barrier_of(op, "BSSY") if "target" in op.attrs else None
-            if barrier is not None and not op.trivia.reads and not op["instruction"].guard:
-                join = graph.number[op["target"]]
-                regions.append((_region(graph, at, join, barrier), join))
+            if barrier is None or len(op["instruction"].registers()) > 1:
+                continue
+            join = graph.number[op["target"]]
+            region = _region(graph, at, join, barrier)
+            inside = [each for to in region for each in blocks[to].ops[:-1]][place + 1 :]
+            waits = sum(barrier_of(each, "BSYNC") == barrier for each in inside)
+            if waits == 1 and not any(
+                barrier in _spoilt(each)
+                or each.trivia.flow == "return"
+                or (each.trivia.flow == "call" and barrier in in_callees)
+                for each in inside
+            ):
+                regions.append((region, join))
     regions.sort(key=lambda region: -len(region[0]))
     return {at: join for region, join in regions for at in region}
+
+
+def _spoilt(op: Op) -> list[int]:
+    """The convergence barriers that an op sets, clears or leaves."""
+    if _mnemonic(op) not in ("BSSY", "BREAK", "BMOV"):
+        return []
+    return [each.number for each in op["instruction"].registers() if each.file == "B"]
 
 
 def _region(graph: Graph, start: int, join: int, barrier: int) -> list[int]:
@@ -126,12 +146,10 @@ def _region(graph: Graph, start: int, join: int, barrier: int) -> list[int]:
     region, seen = [start], {start}
     for at in region:
         last = last_instruction(graph.blocks[at])
-        for op in graph.blocks[at].ops[:-1]:
-            rearms = at != start and barrier_of(op, "BSSY") == barrier
-            if rearms or barrier_of(op, "BREAK") == barrier or op.trivia.flow == "return":
-                return []
+        # A guard or a predicate among its operands lets threads pass a BSYNC.
+        waits = last and barrier_of(last, "BSYNC") == barrier
+        waits = last and waits and len(last["instruction"].registers()) == 1
         for to in graph.successors[at]:
-            waits = last and barrier_of(last, "BSYNC") == barrier and not last["instruction"].guard
             if to == start or (to == join and not waits):
                 return []
             if to != join and to not in seen:
@@ -148,6 +166,8 @@ def _mnemonic(op: Op) -> str:
 def _is_trusted(op: Op) -> bool:
     if _mnemonic(op) not in _TRUSTED:
         return False
+    if _mnemonic(op) == "MOV" and len(op["instruction"].operands) > 2:
+        return False  # A mask picks the lanes of each quad that get the value.
     names = (each.text for each in op["instruction"].operands if isinstance(each, Name))
     return all(name.startswith(_UNIFORM_NAMES) for name in names)
 

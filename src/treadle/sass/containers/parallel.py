@@ -24,10 +24,11 @@ from treadle.sass.containers.names import Label
 from treadle.support.cores import thread_count
 from treadle.support.errors import Error
 
-SMALLEST_SHARE, LARGEST_SHARE = 1 << 15, 1 << 20
+SMALLEST_SHARE, LARGEST_SHARE = 1 << 15, 1 << 22
+_AT_ONCE = 1 << 25  # With many workers, their shares together are no larger.
 # An input below this size starts in this process, and stays while it takes under that long.
 SMALL_INPUT, PATIENCE = 1 << 20, 0.1
-_SHARES_PER_WORKER = 16
+_SHARES_PER_WORKER = 2
 _TRAYS_PER_WORKER, _TRAY_SIZE = 3, 1 << 26  # Only the pages that are used take memory.
 _T = TypeVar("_T")
 
@@ -58,7 +59,7 @@ def map_kernels(
     at the end, is the error for a glob that matched nothing. `progress` gets its total from here.
     """
     workers, size = thread_count(), sum(module.entry.size for module in selection.modules)
-    shares = deque(_shares(selection, size // (workers * _SHARES_PER_WORKER)))
+    shares = deque(_shares(selection, size, workers))
     if progress:
         progress.total = progress.done + len(shares)
     matched: set[str] = set()
@@ -74,9 +75,15 @@ def map_kernels(
     selection.require_matches(matched)
 
 
-def _shares(selection: Selection, size: int) -> Iterator[_Share]:
-    size = min(max(size, SMALLEST_SHARE), LARGEST_SHARE)
+def _shares(selection: Selection, left: int, workers: int) -> Iterator[_Share]:
+    """A cubin's kernels have many words in common, so it is best left whole. But shares shrink
+    with the bytes that are `left`, so that the workers end together."""
     for module in selection.modules:
+        size = min(left // (workers * _SHARES_PER_WORKER), _AT_ONCE // workers, LARGEST_SHARE)
+        left -= module.entry.size
+        if module.entry.size > size:
+            size //= 4
+        size = max(size, SMALLEST_SHARE)
         # A damaged header can claim any size.
         parts = min(module.entry.size // size + 1, 1024)
         yield from (_Share(module, part, parts) for part in range(parts))

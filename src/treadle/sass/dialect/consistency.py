@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
+
 from treadle.ir.core import Block, Op, Value
 from treadle.sass.dialect.conventions import is_direct_call, usage
 from treadle.sass.dialect.flow import Graph
 from treadle.sass.dialect.function import Function, edges, last_instruction
 from treadle.sass.dialect.registers import Location, registers_in
-from treadle.sass.dialect.shapes import JUMPS
+from treadle.sass.dialect.shapes import JUMPS, WORD
 from treadle.support.errors import SourceError
 
+BRANCH_TARGET = "a branch gets its target from a cf.br or cf.cond_br after it"
 # For each register, the value that it must hold and the op that needs it.
 _Needs = dict[Location, tuple[Value, Op]]
 
@@ -29,8 +32,8 @@ def describe(op: Op) -> str:
 def check_control_flow(function: Function) -> None:
     """Each terminator must allow for all that its block's last instruction can do."""
     blocks = function.blocks
-    known = set(blocks)
-    for block, following in zip(blocks, [*blocks[1:], None], strict=True):
+    known, ends = set(blocks), list(accumulate(WORD * (len(block.ops) - 1) for block in blocks))
+    for block, following, at in zip(blocks, [*blocks[1:], None], ends, strict=True):
         end, last = block.ops[-1], last_instruction(block)
         for op in block.ops[:-1]:
             flow, target = op.trivia.flow, op.attrs.get("target")
@@ -46,6 +49,8 @@ def check_control_flow(function: Function) -> None:
         flow = last.trivia.flow if last else ""
         if "taken" in end.attrs and not (last and flow in ("branch", "call")):
             raise refusal(function, end, "the instruction before this is no branch")
+        if last and flow == "branch" and _has_own_target(last, end, at - WORD, ends[-1]):
+            raise refusal(function, last, BRANCH_TARGET)
         if "case0" in end.attrs and flow != "indirect":
             raise refusal(function, end, "the instruction before this is no indirect branch")
         if following and "next" not in end.attrs:
@@ -57,6 +62,13 @@ def check_control_flow(function: Function) -> None:
                 raise refusal(function, end, "control can also run on into the next block")
         if last and is_direct_call(last):
             function.subroutines.setdefault(last["target"], "")
+
+
+def _has_own_target(branch: Op, end: Op, at: int, size: int) -> bool:
+    """Whether a branch leads into the function by a way that the analyses would not see."""
+    if "taken" in end.attrs or "relocation" in branch.attrs:
+        return False
+    return "target" in branch.attrs or at + branch.trivia.distance in range(0, size, WORD)
 
 
 def check_values(function: Function) -> bool:

@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterator
-from functools import lru_cache, partial
-from itertools import compress, count
+from functools import cache, lru_cache, partial
+from itertools import compress, count, repeat
 from operator import not_
 
 from treadle.sass.isa.forms import OPCODE
@@ -48,7 +48,7 @@ def parse_control(text: str) -> Control:
 
 def words(code: bytes) -> list[int]:
     """The 128-bit words of some code."""
-    return [int.from_bytes(word, "little") for word in _split(code)]
+    return list(map(_number, _split(code), repeat("little")))
 
 
 class Lister(dict[bytes, str]):
@@ -139,8 +139,20 @@ class Lister(dict[bytes, str]):
             yield "".join(parts)
 
 
-def _split(code: bytes | bytearray) -> tuple[bytes, ...]:
-    return struct.Struct("16s" * _length(code)).unpack(code)
+def _split(code: bytes | bytearray) -> list[bytes]:
+    """The words as bytes. A format takes longer to read than to use, so few are made."""
+    found: list[bytes] = []
+    count, at = _length(code), 0
+    while count:
+        run = min(1 << count.bit_length() - 1, _CHUNK)
+        found += _format(run).unpack_from(code, at)
+        count, at = count - run, at + run * WORD
+    return found
+
+
+@cache
+def _format(count: int) -> struct.Struct:
+    return struct.Struct("16s" * count)
 
 
 def _length(code: bytes | bytearray) -> int:

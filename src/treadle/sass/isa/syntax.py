@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import zip_longest
+from math import isinf
 
 from treadle.sass.isa import floats
 from treadle.sass.isa.instruction import (
@@ -121,8 +122,8 @@ def split(text: str) -> tuple[str | None, str, str, list[str]]:
     if not match:
         raise EncodingError(f"'{text.strip()}' is not an instruction")
     guard, mnemonic, modifiers, rest = match.groups()
-    if mnemonic == "IMAD" and modifiers.startswith(_ALIASES):
-        modifiers = ".U32" if modifiers.endswith(".U32") else ""
+    if mnemonic == "IMAD" and modifiers.removesuffix(".U32") in _ALIASES:
+        modifiers = ".U32" * modifiers.endswith(".U32")
     return guard, mnemonic, modifiers, _OPERAND.findall(rest)
 
 
@@ -163,18 +164,23 @@ def parse_instruction(
 def parse_operand(text: str) -> Operand:
     """Any operand but a target. A number is an integer if it starts with 0x, else a float."""
     text = text.replace(" ", "")
+    if "|" in text and (text.count("|") != 2 or text.lstrip("-~!")[0] != "|"):
+        raise EncodingError(f"'{text}' needs a bar on each side, or none")
     if _REGISTER.fullmatch(text):
         return _register(text)
     if _INTEGER.fullmatch(text):
         return Immediate(int(text, 16))
     if _FLOAT.fullmatch(text):
-        return Float(floats.read(text).to_bytes(8))
+        number = Float(floats.read(text).to_bytes(8))
+        if isinf(number.value) and "INF" not in text:
+            raise EncodingError(f"{text} is too large for a float; infinity is +INF")
+        return number
     if _NAME.fullmatch(text):
         return Name(text)
     if match := _BRACKETS.fullmatch(text):
         sign, space, first, inside, suffix = match.groups()
         terms = re.sub(r"(?<=\w)-", "+-", inside).split("+")
-        offset = _integer(terms.pop()) if terms[-1][:1] in "-0" else 0
+        offset = _integer(terms.pop()) if terms[-1][:1] in "-0123456789" else 0
         registers = [_register(term) for term in terms]
         if space in ("c", "cx") and first and len(registers) < 2:
             bank = _integer(first) if space == "c" else _register(first)

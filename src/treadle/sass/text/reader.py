@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from treadle.ir.core import Block, Op, Value
 from treadle.sass.containers.chips import chip_named
+from treadle.sass.dialect.consistency import BRANCH_TARGET
 from treadle.sass.dialect.editing import settle
 from treadle.sass.dialect.function import (
     BR,
@@ -110,10 +111,8 @@ class _Reader:
                 _check_types(op, statement)
         settle(function)
         for op, statement, _ in self.users:
-            edited = op.trivia and word_of(op) != self.raws.get(op)
-            if edited and op.trivia.instruction and not function.isa.allows(word_of(op)):
-                problem = "the chip does not allow this instruction that stall, yield and reuse"
-                raise statement.fault(problem, "sched")
+            if op.trivia and op.trivia.instruction and word_of(op) != self.raws.get(op):
+                _check_legal(function, op, statement)
         return function
 
     def _connect_unedited(self) -> None:
@@ -198,6 +197,8 @@ class _Reader:
                     condition, names = names[0], []
             if len(names) != len(locations):
                 wanted = ", ".join(location.name for location in locations) or "nothing"
+                if op.trivia.flow == "branch":
+                    raise statement.fault(BRANCH_TARGET, "operands")
                 raise statement.fault(f"found {len(names)} results, but it writes {wanted}")
             for name, location in zip(names, locations, strict=True):
                 op.results.append(value := self._define(statement, name, location))
@@ -207,7 +208,7 @@ class _Reader:
             self.users.append((op, statement, statement.operands))
             block.ops.append(op)
         if aimless and end.name not in (BR.name, COND_BR.name):
-            raise aimless.fault("a branch gets its target from a cf.br or cf.cond_br after it")
+            raise aimless.fault(BRANCH_TARGET)
         block.ops.append(self._terminator(block, end, condition, bool(aimless)))
 
     def _unedited(self, line: Line) -> Op | None:
@@ -289,6 +290,16 @@ class _Reader:
                     raise head.fault(
                         f"{arg!r} is in {arg.type.name}, so it is no {text}", repr(arg)
                     )
+
+
+def _check_legal(function: Function, op: Op, statement: Statement) -> None:
+    """For an edited op. Whatever was lifted must come back, legal or not."""
+    if not function.isa.allows(word_of(op)):
+        problem = "the chip does not allow this instruction that stall, yield and reuse"
+        raise statement.fault(problem, "sched")
+    for file, number, width, *_ in op.trivia.accesses:
+        if file == "R" and width in (2, 4) and number % width:
+            raise statement.fault(f"{width} registers cannot start at R{number}", "operands")
 
 
 def _name(written: Statement | Line) -> str:

@@ -55,7 +55,7 @@ _ATTRIBUTES = (
     (r"(?(attrs)\})", _END_OF_ENTRIES),
 )
 _PROPERTIES = (
-    (rf"(?:<\{{(?P<properties>{_ENTRIES}))?", ""),
+    (rf"(?:<\{{(?P<properties>{_ENTRIES})|(?!<))", "'<{'"),
     (r"(?(properties)\}>)", _END_OF_ENTRIES),
 )
 _OP = _Rule(
