@@ -41,7 +41,6 @@ class _Event:
 class Rehearsal(Machine):
     tensors, is_tiny = "cpu", True
     traces = False  # Whether torch.compile traces, which takes seconds to import.
-    runs_loom = True
     patience = 20
 
     @property
@@ -75,10 +74,9 @@ class Rehearsal(Machine):
             enter(patch.object(torch.compiler, "reset", lambda: None))
 
     def _enter_loom(self, enter):
-        from cuda_stand_in import StandIn
         from cuda_threads import running_card
 
-        enter(running_card() if self.runs_loom else StandIn())
+        enter(running_card())
 
     def _enter_death(self, enter):
         os._exit(7)
@@ -100,10 +98,11 @@ class Rehearsal(Machine):
 
 @contextmanager
 def bare_machine(folder):
-    """Children cannot import `ABSENT`, and write only to the folder."""
+    """Children cannot import `ABSENT`, find a stray `examples`, and keep their caches in the folder."""
     for name in ABSENT:
         message = f"No module named '{name}'"
         (folder / f"{name}.py").write_text(f"raise ModuleNotFoundError({message!r}, name={name!r})")
+    (folder / "examples.py").touch()
     paths = list(map(str, [folder, ROOT / "src", ROOT / "tests", ROOT]))
     settings = {
         "OUT": str(folder),

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from cuda_stand_in import StandIn
 from example_trials import middling, small
 from gpu_rehearsal import Rehearsal, bare_machine
 from sass_witnesses import tool
@@ -111,9 +112,19 @@ def test_a_share_of_each_part(rehearse):
 
 
 @pytest.mark.conformance
-def test_a_wrong_answer_fails_the_run_and_is_not_timed(rehearse):
-    status, rows = rehearse("loom", "--only=saxpy.loom", runs_loom=False)
-    assert (status, [row.status for row in rows.values()]) == (1, ["WRONG"])
+def test_a_card_that_computes_nothing_fails_the_run_and_is_not_timed(tmp_path):
+    require(find_spec("cuda") and shutil.which("make"), "cuda-bindings and make")
+    command = (
+        "make",
+        "gpu",
+        f"PYTHON={sys.executable}",
+        "ARGS=--only=saxpy.loom --only='loom softmax'",
+    )
+    settings = StandIn().environment | {"OUT": str(tmp_path)}
+    done = subprocess.run(command, cwd=ROOT, env=settings, capture_output=True)
+    report = json.loads((tmp_path / "gpu.json").read_text())
+    assert done.returncode and report["machine"]["chip"] == "sm_90"
+    assert [row["status"] for row in report["rows"]] == ["WRONG"] * 2
 
 
 @pytest.mark.conformance

@@ -139,7 +139,7 @@ def _matmul(a, b, c, m, n, k, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: 
 
 def matmul_f16(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor) -> Iterator[Launch]:
     (m, k), n = a.shape, b.shape[1]
-    for *tile, warps, stages in (128, 256, 64, 8, 3), (128, 128, 64, 4, 3), (128, 128, 32, 4, 2):
+    for *tile, warps, stages in (128, 256, 64, 8, 3), (128, 128, 64, 4, 3), (128, 128, 32, 4, 4):
         tiles = triton.cdiv(m, tile[0]) * triton.cdiv(n, tile[1])
         yield Launch(_matmul, (tiles,), (a, b, c, m, n, k, *tile), warps, stages)
 

@@ -3,14 +3,16 @@
 import multiprocessing
 import os
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
 from time import monotonic
+from types import ModuleType
 from typing import NamedTuple
 
-from benchmarks.gpu.machine import Machine
+from benchmarks.gpu.machine import ROOT, Machine
 from benchmarks.gpu.rows import FAILED, WRONG, Row, row_for
 
 
@@ -81,6 +83,9 @@ def _serve(line, machine: Machine, part: str, log: Path) -> None:
     file = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
     for stream in 1, 2:
         os.dup2(file, stream)
+    # Some wheels install a package of this name, which would win over a plain folder.
+    sys.modules["examples"] = examples = ModuleType("examples")
+    examples.__path__ = [str(ROOT / "examples")]
     machine.enter(part)
     with suppress(EOFError):
         while True:

@@ -26,7 +26,7 @@ class Machine:
     tensors = "cuda"  # PyTorch's name for the card, also with ROCm.
     is_tiny = False  # Whether sizes are cut down to what an emulator can do.
     patience = 1  # A factor on the time limit of each job.
-    program = sys.executable, str(Path(__file__).with_name("program.py"))  # It is intercepted.
+    program = sys.executable, "-P", str(ROOT / "benchmarks/gpu/program.py")  # To intercept.
 
     @property
     def is_nvidia(self) -> bool:

@@ -11,7 +11,7 @@ from threading import Lock
 from treadle.support.files import write_atomically
 
 OK, SKIPPED, WRONG, FAILED, MET, MISSED = "ok", "skipped", "WRONG", "FAILED", "met", "missed"
-_MOST_REPEATED = 30  # Lines, so that the end of the output holds the whole summary.
+_MOST_REPEATED = 20  # Lines, so that the end of the output holds the whole summary.
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Row:
     part: str = ""
 
     def __str__(self) -> str:
-        return f"{self.part:9} {self.status:7} {self.name:44} {shorten(self.note, 240)}".rstrip()
+        return f"{self.part:9} {self.status:7} {self.name:44} {shorten(self.note, 360)}".rstrip()
 
 
 def row_for(name: str, error: BaseException) -> Row:
