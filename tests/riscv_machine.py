@@ -1,6 +1,7 @@
 """Runs RISC-V objects under qemu, from a C program that calls them as their header says."""
 
 import os
+import re
 import shutil
 import struct
 import subprocess
@@ -10,7 +11,6 @@ from itertools import combinations, cycle
 from pathlib import Path
 
 import numpy as np
-import pytest
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 from targets import StandIn
@@ -32,18 +32,35 @@ _programs = {}
 _folder = cache(tempfile.TemporaryDirectory)
 
 
-def linked(code, header, call):
-    """The path of a program."""
+def _truncates_vectors(code):
+    """Whether some four bytes are a `vfcvt.rtz`, or its widening or narrowing twin."""
+    words = np.ndarray([len(code) // 2 - 1], "<u4", code, strides=[2])
+    return bool(np.any(words & 0xFC03707F == 0x48031057))
+
+
+def _for_old_qemu(assembly):
+    """qemu 7.2 aborts on those, unless an instruction just before has the dynamic rounding mode.
+
+    The one that is put there writes to the zero register.
+    """
+    return re.sub(r"\tvf[wn]?cvt\.rtz", r"\t.balign 8\n\tfcvt.w.s zero, ft0, dyn\n\g<0>", assembly)
+
+
+def linked(code, assembly, header, call):
+    """The path of a program. `assembly` gives the text of the code."""
     for tool in "clang-22", "ld.lld-22", "qemu-riscv64":
         require(shutil.which(tool), tool)
     folder = Path(tempfile.mkdtemp(dir=_folder().name))
-    (folder / "kernel.o").write_bytes(code)
+    kernel = "kernel.o"
+    if _truncates_vectors(code):
+        kernel, code = "kernel.s", _for_old_qemu(assembly()).encode()
+    (folder / kernel).write_bytes(code)
     (folder / "kernel.h").write_text(header)
     options = (
         "--target=riscv64-linux-gnu -march=rv64gc -ffreestanding -nostdlib -static -Werror -I."
     )
     linker = f"--ld-path={shutil.which('ld.lld-22')}"
-    command = ["clang-22", *options.split(), linker, f"-DCALL={call}", DRIVER, "kernel.o"]
+    command = ["clang-22", *options.split(), linker, f"-DCALL={call}", DRIVER, kernel]
     subprocess.run(command, cwd=folder, check=True)
     return folder / "a.out"
 
@@ -100,10 +117,7 @@ def execute(program, values, bits):
         # Lanes that an instruction may leave undefined get all ones.
         chip = f"rv64,v=true,vext_spec=v1.0,vlen={bits},rvv_ta_all_1s=true,rvv_ma_all_1s=true"
         command = ["qemu-riscv64", "-cpu", chip, program]
-        done = subprocess.run(command, stdin=file, stderr=subprocess.PIPE, cwd=program.parent)
-        if b"decode_save_opc: Assertion" in done.stderr:
-            pytest.skip("this qemu aborts on a conversion of vectors that rounds toward zero")
-        done.check_returncode()
+        subprocess.run(command, stdin=file, stderr=subprocess.PIPE, cwd=program.parent, check=True)
         for chunk, place in chunks:
             if _holds_data(file, place):
                 found = np.frombuffer(os.pread(file.fileno(), len(chunk), place), np.uint8)
@@ -148,7 +162,8 @@ def _python_program(kernel, target, variant, listed):
     if key not in _programs:
         stages = Linkable(kernel, target_named(target), variant)
         call = f"{stages.symbol}(status, file[POOLED] ? &pool : 0{listed})"
-        _programs[key] = stages.sites, linked(stages.object, stages.header, call)
+        program = linked(stages.object, lambda: stages.assembly, stages.header, call)
+        _programs[key] = stages.sites, program
     return _programs[key]
 
 
@@ -177,7 +192,8 @@ def loom_launcher(kernel, lengths, target="cpu:riscv64"):
     @cache
     def built(listed):
         call = f"{name}_run(status{listed}, 0, {name}_plan(status{listed}))"
-        return linked(build.stage("object"), build.stage("header").decode(), call)
+        code, header = build.stage("object"), build.stage("header").decode()
+        return linked(code, lambda: build.stage("asm").decode(), header, call)
 
     def launch(*given):
         with bind(kernel.name, program.parameters, given) as arguments:
