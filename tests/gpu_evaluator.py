@@ -178,7 +178,9 @@ class Machine:
             self.touched = [each for each in self.touched if each[0] != self.instance]
         for n, place in enumerate(zip(*at, strict=True)):
             old[n], new = memory[place], given[n : n + 1]
-            if kind == "cmpxchg":
+            if (kind, new.dtype) == ("addf", np.float32):
+                new = flushed(flushed(old[n : n + 1]) + flushed(new))
+            elif kind == "cmpxchg":
                 new = new if old[n].tobytes() == expected[n].tobytes() else old[n : n + 1]
             elif not kind.startswith("xchg"):
                 own = element_of(op.result.type)
@@ -204,6 +206,11 @@ class Machine:
                 at = np.searchsorted(written[0], touched[0]).clip(max=written.shape[1] - 1)
                 met = (written[0, at] == touched[0]) & (written[1, at] != touched[1])
                 assert not met.any(), "two instances meet"
+
+
+def flushed(x):
+    """As NVIDIA's atomic sum takes and gives an f32."""
+    return np.where(abs(x) < 2.0**-126, np.copysign(np.float32(0), x), x)
 
 
 def evaluate(program, given):

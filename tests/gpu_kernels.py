@@ -39,6 +39,17 @@ KERNELS = {
         "y[:] = I.reduce.sum(x[:, :], axis=1)\nz[:] = I.reduce.max(x[:, :], axis=0)",
         {"R": 70, "C": 133},
     ),
+    "moments": (
+        "x In f32 R C, y Out f32 C, z Out f32 C",
+        "v = x[:, :]\ny[:] = I.reduce.sum(v, axis=0)\nz[:] = I.reduce.sum(v * v, axis=0)",
+        {"R": 2100, "C": 40},
+    ),
+    "gated": (
+        "x In f32 M K, a In f32 K N, b In f32 K N, y Out f32 M N",
+        "gate = I.matmul(x[:, :], a[:, :], acc_dtype=I.f32)\n"
+        "y[:, :] = I.maximum(gate, 0.0) * I.matmul(x[:, :], b[:, :], acc_dtype=I.f32)",
+        {"M": 20, "K": 70, "N": 33},
+    ),
     "in_place": (
         "w InOut f32 N, m InOut f32 N",
         "new = m[:] + w[:]\nm[:] = new\nw[:] = w[:] - new * 2.0",

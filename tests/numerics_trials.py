@@ -113,3 +113,16 @@ def try_atomics(dtype, target):
     compiled_for(kernel, "reference")(x, wanted)
     exact = float if dtype in FLOATS else x.dtype
     np.testing.assert_array_equal(found.astype(exact), wanted.astype(exact))
+
+
+def try_subnormal_sums(target, used):
+    """Each pair of tiny numbers, added atomically; with `used`, the old values too."""
+    tiny = np.float32([0, 1e-45, 1e-39, 2**-126, 1.5 * 2**-126, 2**-101, 2**-100, 1])
+    x, y = (each.flatten() for each in np.meshgrid(*[np.concatenate([tiny, -tiny])] * 2))
+    head = 'x: I.In[I.f32, ("N",)], y: I.InOut[I.f32, ("N",)], old: I.InOut[I.f32, ("N",)]'
+    update = "old[i] = " * used + "I.atomic.add(y, (i,), x[i])"
+    kernel = kernel_of(head, f"for i in I.parallel(I.domain(0, len(x))):\n    {update}")
+    total, old = y.copy(), x.copy()
+    compiled_for(kernel, target)(x, total, old)
+    np.testing.assert_array_equal(total.view("u4"), (x + y).view("u4"))
+    np.testing.assert_array_equal(old.view("u4"), (y if used else x).view("u4"))

@@ -40,7 +40,7 @@ def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
     targets += "or such as amdgpu:gfx1201 or cuda:sm_90"
     targets += "; for Python, triton:CHIP, cutile:CHIP, mojo or weft" * (not upstream)
     add("--target", default="cpu", help=targets)
-    stages = _STAGES if upstream else ("kir", "program", "source", "header", *_STAGES)
+    stages = _STAGES if upstream else ("kir", "program", "source", "built", "header", *_STAGES)
     add("--stage", choices=stages, help="where to stop (default object)")
     add("--format", "--backend", default="", help=f"upstream's way: {', '.join(_FORMATS)}")
     default = "stdout" if upstream else "stdout for text, else NAME.o, NAME.hsaco or NAME.cubin"

@@ -7,6 +7,7 @@ import pytest
 from example_trials import kernel_of_example
 from gpu_evaluator import Evaluator
 from gpu_kernels import kernel_named
+from numerics_trials import try_subnormal_sums
 from python_sources import kernel_of, line_of
 from targets import compiled_for
 
@@ -80,6 +81,28 @@ def test_a_product_accumulates_over_boxes(size, masked):
     assert not inside(loop, "gpu.iota", "gpu.barrier", "scf.select")
 
 
+@pytest.mark.parametrize(
+    ("name", "sizes", "loads"), [("moments", [4096] * 2, 1), ("gated", [4096] * 3, 3)]
+)
+def test_sums_over_one_range_share_their_loads(name, sizes, loads):
+    [loop] = inside(built(name, *sizes)[0], "scf.for")
+    assert (len(loop.results), len(inside(loop, "gpu.load"))) == (2, loads)
+
+
+def test_a_sum_that_needs_another_keeps_its_own_loop():
+    assert len(inside(built("softmax", 8, 10**5)[0], "scf.for")) == 3
+
+
+def test_a_check_is_made_once_for_each_index():
+    [report] = inside(built("embedding_bag", 1000, 128, 64, 32)[0], "gpu.report")
+    assert gpu.shape_of(report["failed"]) == (32,)
+
+
+@pytest.mark.parametrize("used", [False, True])
+def test_an_atomic_sum_keeps_subnormals(used):
+    try_subnormal_sums(Evaluator(), used)
+
+
 def test_operands_that_were_widened_are_multiplied_as_they_were():
     head = 'a: I.In[I.f16, ("N", "N")], y: I.Out[I.f32, ("N", "N")]'
     body = "v = I.cast(a[:, :], I.f32)\ny[:, :] = I.matmul(v, v, acc_dtype=I.f32)"
@@ -101,6 +124,7 @@ def test_causal_attention_skips_blocks_and_masks_only_the_diagonal():
     compiled_for(kernel_of_example(example), target)(*example.arguments((1, 512, 16)))
     clear, diagonal = inside(target.program, "scf.for")
     assert not any(len(gpu.shape_of(op.result)) == 2 for op in inside(clear, "scf.select"))
+    assert "ori" not in [op["function"] for op in inside(diagonal, "gpu.reduce")]
     trips = [
         sum(op in inside(x, "gpu.dot") for op in target.machine.executed) for x in (clear, diagonal)
     ]

@@ -10,6 +10,7 @@ from treadle.intent.analysis.monoids import only_function
 from treadle.intent.gpu import ops as gpu
 from treadle.intent.gpu.construction import Construction, Length, Position, Share, lanewise, name_of
 from treadle.intent.gpu.fragments import Builder, Fragment, Lane, Loop, counted, lanes_of, type_of
+from treadle.intent.gpu.monotone import anywhere
 from treadle.intent.gpu.structure import literal
 from treadle.ir.core import Op, Region
 from treadle.ir.rewrite import captures
@@ -59,6 +60,8 @@ def monoid_of(c: Construction, op: Op) -> Monoid:
 
 def reduced(b: Builder, monoid: Monoid, xs: Fragments, lane: Lane) -> Fragments:
     function, x = monoid.function or "", xs[0]
+    if function == "ori" and x.type is I1 and (found := anywhere(b, x, lane)):
+        return [found]
     unchanged = function.startswith(_IDEMPOTENT) or (function[:3] == "add" and x.number == 0)
     return xs if unchanged and lane not in x.lanes else along(b, gpu.REDUCE, monoid, xs, lane)
 
@@ -120,6 +123,8 @@ def tiles(
     """A loop over the tiles of some axes taken as one, or over a share of them."""
     b, name = c.b, name_of(extents)
     total, block = b.product(map(c.extent, extents)), c.block(name, size)
+    if len(extents) > 1:
+        c.narrow(total)
     start, step = (b.mul(x, block) for x in share or (b.constant(0), b.constant(1)))
     counter = f"{name.lower() or 'i'}{'0' * (size > 1)}"
     with counted(b, start, reach(c, total), step, counter, **attrs) as loop:

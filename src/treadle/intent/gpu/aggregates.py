@@ -45,6 +45,7 @@ from treadle.loom.types import F16, F32, F64, I32, I64, Scalar
 
 DOT_SIDE = 16  # The least extent of a `gpu.dot`.
 IRREGULAR = 32  # The block of an axis whose length differs from one iteration to the next.
+_BRIEF = 2048  # A product's loop over less than this takes only a few microseconds.
 
 Elements = Callable[[Position], Fragments]
 
@@ -181,7 +182,11 @@ def _product(
         at = c.whole(extents[0], lanes, room if sliced else min(room, c.config["shallow"]))
         if at and volume(at.index.lanes) >= least:
             return step((at,), zero)
-    with tiles(c, extents, max(c.config["depth"], least), share, hoisted=True) as (loop, inner):
+    length = b.product(map(c.extent, extents))
+    is_asked = c.config.get("shrink") and type.bits <= 16
+    brief = (is_asked and (bool(share) or c.sizes.ask(b.compare("slt", length, _BRIEF)))) or None
+    depth = max(c.config["depth"], least)
+    with tiles(c, extents, depth, share, hoisted=True, brief=brief) as (loop, inner):
         total = loop.carry(zero, lanes, "acc")
         loop.following[total] = step(inner, total)
     return loop.results[0]

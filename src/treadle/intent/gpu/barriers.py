@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from treadle.intent.gpu import ops as gpu
-from treadle.ir.core import Block, Op, Value
+from treadle.ir.core import Block, Op
 
 _COMMUTING = ("add", "max", "min", "and", "ori", "xor")
 
@@ -56,7 +56,7 @@ class _Pending:
 
     def is_apart(self, access: Op, loop: Op) -> bool:
         """Whether later trips of a loop keep away from what an access has touched."""
-        if loop.get("independent") and _view(access) not in self.buffers:
+        if loop.get("independent") and gpu.view_of(access) not in self.buffers:
             return not _is_ordering(access)
         counter = loop.regions[0].entry.args[0] if loop.name == "scf.for" else None
         own = {at for at, x in enumerate(access["coordinates"] or ()) if x is counter}
@@ -68,7 +68,7 @@ class _Pending:
         return True
 
     def meet(self, earlier: Op, later: Op) -> bool:
-        a, b = _view(earlier), _view(later)
+        a, b = gpu.view_of(earlier), gpu.view_of(later)
         if _is_ordering(earlier) or _is_ordering(later):
             return True  # It orders all of the instance's accesses, not just one thread's.
         if earlier.kind is later.kind is gpu.LOAD:
@@ -92,11 +92,6 @@ class _Pending:
                 pending += value.op.operands
             seen.add(value)
         return load.result in seen and prod(gpu.shape_of(load.result)) >= self.threads
-
-
-def _view(access: Op) -> Value:
-    view: Value = access["view"]
-    return view.op["view"] if view.op else view
 
 
 def _is_ordering(access: Op) -> bool:

@@ -12,7 +12,8 @@ The columns of a configuration are these. One that a row leaves out is chosen fo
     warps, stages   passed on to the provider
 
 `settings` adds what follows from the kernel alone: the `least` block that holds an axis, whether
-to ask if sizes are `even` multiples of their blocks, and the `width` of a product's operands.
+to ask if sizes are `even` multiples of their blocks, the least block that is worth having
+`unmasked` in any case, and the `width` of a product's operands.
 """
 
 from __future__ import annotations
@@ -39,6 +40,8 @@ from treadle.support.errors import Error
 Config = Mapping[str, int]
 
 _PLAIN = {"block": 1024, "chunk": 4096, "whole": 8192, "square": 64, "least": 2, "even": 0}
+# One instance fills a processor, so that the rows which are under way stay in the cache.
+_LONG_ROWS = {"chunk": 16384, "warps": 32}
 _PRODUCT = ("rows", "columns", "depth", "warps", "stages")
 _FOLD = ("rows", "slice", "warps", "stages")
 # By the bytes of an operand, 4 standing for more too. The first that fits the hardware leads.
@@ -64,6 +67,8 @@ _LIMITS = {"block": _LARGEST, "chunk": _LARGEST, "whole": _LARGEST, "warps": 32}
 _FEATURES = 128  # What the table takes a fold's other axes to be, in judging shared memory.
 _SEGMENTS = 32  # A block has at most this many runs of elements that lie side by side.
 _SMALL = 64  # A side of a product's tile shrinks no further than this.
+_HELD = 4096  # The elements of sums that a warp has registers for.
+_ROW = 512  # A block of narrow numbers from this length on is held up by arithmetic, masks too.
 _UNKNOWN = 128  # The most for an inner axis that may, for all that is known, be short.
 _STATE = 32  # The columns of a region scan's state that one instance has.
 _SERIAL = 128  # The tile of an instance that runs a loop of the author's.
@@ -94,10 +99,17 @@ def _rows(kernel: Op, capabilities: gpu.Capabilities) -> tuple[list[dict[str, in
     else:
         rows = [dict(zip(_PRODUCT, row, strict=True)) for row in _PRODUCTS[min(width, 4)]]
         needs = [(row["rows"] + row["columns"]) * row["depth"] * row["stages"] for row in rows]
+        for row in rows:  # Several sums must share the registers.
+            while products[1:] and _held(row) * len(products) > _HELD and row["columns"] > _SMALL:
+                row["columns"] //= 2
     fitting = [
         row for row, n in zip(rows, needs, strict=True) if n * width <= capabilities.shared_bytes
     ]
     return fitting or rows[1:2], width
+
+
+def _held(row: Config) -> int:
+    return row["rows"] * row["columns"] // row["warps"]
 
 
 def _has_two_sides(op: Op, ops: Sequence[Op]) -> bool:
@@ -106,14 +118,26 @@ def _has_two_sides(op: Op, ops: Sequence[Op]) -> bool:
     return sides + sum(each.kind is kir.PARALLEL for each in ops) >= 2
 
 
-def _revisits(kernel: Op) -> bool:
-    """Whether a kernel goes along one axis more than once, so that holding it all saves reads."""
+def _revisited(kernel: Op) -> list[Extent]:
+    """The axes that a kernel goes along more than once, so that holding all of one saves reads."""
     passes: Counter[Extent] = Counter()
     for op in kernel.walk():
         if op.kind in (kir.REDUCE, kir.CONTRACT):
             passes.update(set(summed_extents(op)))
     stored = {n for op in kernel.walk() if op.kind is kir.STORE for n in shape_of(op["value"])}
-    return any(count + (extent in stored) > 1 for extent, count in passes.items())
+    return [extent for extent, count in passes.items() if count + (extent in stored) > 1]
+
+
+def adapt_to_rows(c: Construction, config: Config) -> None:
+    """Changes the default settings for rows that are read twice and that no fragment holds."""
+    kernel, structure = c.structure.kernel, c.structure
+    if config or "width" in c.config:
+        return
+    views = [x for x in kernel.regions[0].entry.args if structure.unit.get(x) is not None]
+    rows = {shape_of(view)[structure.unit[view] or 0] for view in views}
+    lengths = [c.extent(extent) for extent in _revisited(kernel) if extent in rows]
+    if any(c.sizes.ask(c.b.compare("sgt", length, c.config["whole"])) for length in lengths):
+        c.config = {**c.config, **_LONG_ROWS}
 
 
 def candidates(kernel: Op, capabilities: gpu.Capabilities | None = None) -> list[dict[str, int]]:
@@ -140,9 +164,10 @@ def settings(
         row |= {"columns": min(row["columns"], 128), "depth": min(row["depth"], 32)}
     found = dict(_PLAIN)
     views = filter(is_view, kernel.regions[0].entry.args)
-    widest = max((view.type.element.bytes for view in views), default=4)
+    _, widest = max(((len(shape_of(x)), x.type.element.bytes) for x in views), default=(0, 4))
     found["block"] *= 2 if widest <= 2 else 1
-    if _revisits(kernel):
+    found["unmasked"] = _ROW if widest <= 2 and _revisited(kernel) else 2 * _LARGEST
+    if _revisited(kernel):
         sums = [op.result.type for op in kernel.walk() if op.kind in (kir.REDUCE, kir.CONTRACT)]
         found["whole"] = _LARGEST // (2 if F64 in map(element_of, sums) else 1)
     found |= {"rows": 64, "columns": 64, "depth": 32, "shallow": 64, "group": 8}

@@ -10,9 +10,9 @@ from treadle.intent.analysis.effects import usual_units
 from treadle.intent.gpu import aggregates, control, elements, grid, histograms, ownership
 from treadle.intent.gpu import ops as gpu
 from treadle.intent.gpu.barriers import add_barriers
-from treadle.intent.gpu.blocking import candidates, settings
+from treadle.intent.gpu.blocking import adapt_to_rows, candidates, settings
 from treadle.intent.gpu.construction import DIVIDED, Construction, Retry, Rules, element
-from treadle.intent.gpu.finishing import accumulate_in_dots, launch_options
+from treadle.intent.gpu.finishing import accumulate_in_dots, fuse_loops, launch_options
 from treadle.intent.gpu.fragments import Fragment
 from treadle.intent.gpu.memory import View
 from treadle.intent.gpu.structure import Structure, is_view, shape_of
@@ -54,22 +54,29 @@ def construct(
     while True:
         c = Construction(structure, _RULES, capabilities, columns, retries)
         try:
-            program = _program(c, variant, arguments)
+            program = _program(c, variant, config or {}, arguments)
             break
         except Retry as retry:
             assert retry.spilled not in retries
             retries.add(retry.spilled)
     accumulate_in_dots(program)
-    program.attrs |= launch_options(program, columns, config or {}, capabilities)
+    fuse_loops(program)
+    program.attrs |= launch_options(program, c.config, config or {}, capabilities)
     add_barriers(program)
     verify(program)
     return program
 
 
-def _program(c: Construction, variant: gpu.Variant, arguments: Sequence[Any] | None) -> Op:
+def _program(
+    c: Construction,
+    variant: gpu.Variant,
+    config: Mapping[str, int],
+    arguments: Sequence[Any] | None,
+) -> Op:
     b, kernel = c.b, c.structure.kernel
     _arguments(c, arguments)
     requirements = _requirements(c)
+    adapt_to_rows(c, config)
     instances = grid.launch(c, kernel.regions[0].entry.ops[:-1])
     b.span = kernel.span
     message = f"the launch needs {{}} instances, and the limit is {gpu.MOST_INSTANCES}"

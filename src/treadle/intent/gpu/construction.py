@@ -21,11 +21,12 @@ from treadle.intent.gpu.fragments import (
     lanes_of,
     volume,
 )
+from treadle.intent.gpu.monotone import anywhere
 from treadle.intent.gpu.sizes import Sizes
 from treadle.intent.gpu.structure import Extent, Label, Structure, shape_of
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Block, Op, Value
-from treadle.loom.integers import DIVISIONS, cast_function
+from treadle.loom.integers import DIVISIONS, Facts, cast_function
 from treadle.loom.types import I64, INDEX, Scalar, element_of
 
 DIVIDED = "RUN/002", "an integer is divided by zero"
@@ -276,8 +277,13 @@ class Construction:
 
     def report(self, conditions: Sequence[Fragment], code: str, message: str) -> None:
         """Fails if, at this place, all the conditions hold at some position."""
-        failed, floor = self.b.all(self.guarded(conditions)), self.place.scope.surviving()
-        needs = frozenset([floor, failed.scope, *(each.scope for each in conditions)])
+        tests, floor = self.guarded(conditions), self.place.scope.surviving()
+        needs = frozenset([floor, *(each.scope for each in (*conditions, *tests))])
+        for lane in lanes_of(tests):  # One that only a tile's edge runs along is left out.
+            along = [each for each in tests if lane in each.lanes]
+            if len(along) == 1 and (found := anywhere(self.b, along[0], lane)):
+                tests[tests.index(along[0])] = found
+        failed = self.b.all(tests)
         if failed.number != 0 and (failed, needs, self.b.span, message) not in self._reported:
             self._reported.add((failed, needs, self.b.span, message))
             site = self.site(code, message)
@@ -292,6 +298,11 @@ class Construction:
         stem = f"BLOCK_{name.upper()}" if name else "BLOCK"
         name = stem if self._blocks.setdefault(stem, size) == size else f"{stem}_{size}"
         return self.b.parameter(name, size)
+
+    def narrow(self, count: Fragment) -> None:
+        """Lets a product of extents be held in 32 bits, if the call's can."""
+        if self.sizes.ask(self.b.compare("ult", count, gpu.NARROW)):
+            self.b.refine(count, Facts(0, gpu.NARROW - 1))
 
     def whole(self, extent: Length, taken: Lanes, room: int | None = None) -> Coordinate | None:
         """All of an axis at once, on a lane that is not `taken`, if a fragment has room."""
@@ -314,7 +325,8 @@ class Construction:
         self.wholes[index] = lane
         b.name(index, _index_name(extent))
         guards = []
-        if count.facts.low < size and not (self.config["even"] and self.sizes.divides(size, count)):
+        is_asked = self.config["even"] or size >= self.config["unmasked"]
+        if count.facts.low < size and not (is_asked and self.sizes.divides(size, count)):
             ends = (b.add(part.start, index), part.stop) if part else (index, count)
             guards = [b.name(b.compare("slt", *ends), f"{_index_name(extent)}_mask")]
         self.inhabited.update(guards if part or count.facts.low else ())

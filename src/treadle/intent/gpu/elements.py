@@ -10,7 +10,7 @@ from treadle.intent.analysis.bounds import OUT_OF_BOUNDS
 from treadle.intent.analysis.effects import name_of, source_of
 from treadle.intent.analysis.effects import shape_of as accessed_shape
 from treadle.intent.gpu import ops as gpu
-from treadle.intent.gpu.across import Monoid, across, monoid_of
+from treadle.intent.gpu.across import Monoid, across, monoid_of, named
 from treadle.intent.gpu.construction import (
     Construction,
     Coordinate,
@@ -24,10 +24,11 @@ from treadle.intent.gpu.memory import Stored, View, access, define, held
 from treadle.intent.gpu.structure import is_identity, is_view, kept_axes, labels_of, shape_of
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Op, Value
-from treadle.loom.types import I1, INTEGERS
+from treadle.loom.types import F32, I1, INTEGERS
 
 _ATOMIC = {"addf", "addi", "maximumf", "minimumf", "maxsi", "minsi", "maxui", "minui"}
 _ATOMIC |= {"andi", "ori", "xori"}
+_UNFLUSHED = 2.0**-100  # From here up, an f32 addend absorbs any subnormal, and leaves none.
 
 
 def _iota(c: Construction, op: Op, position: Position) -> list[Fragment]:
@@ -143,12 +144,25 @@ def _write(c: Construction, op: Op) -> None:
     if op.kind is kir.SCATTER:
         monoid = monoid_of(c, op)
         if monoid.function not in _ATOMIC:
-            return _exchange(c, monoid, view, indices, guards, lanes, value)
+            _exchange(c, monoid, view, indices, guards, lanes, value, "relaxed")
+            return
         fields["kind"] = monoid.function
-    expected = op.get("expected") and c.either(op["expected"], position)
-    old = access(
-        c, gpu.ATOMIC, view, indices, guards, lanes, value=value, expected=expected, **fields
-    )
+    fields |= {
+        "value": value,
+        "expected": op.get("expected") and c.either(op["expected"], position),
+    }
+    b, tiny = c.b, c.b.constant(0, I1)
+    if c.capabilities.flushes and (fields["kind"], value.type) == ("addf", F32):
+        if value.number is None:
+            tiny = b.apply("cmpf", b.apply("absf", value), _UNFLUSHED, predicate="olt")
+        else:
+            tiny = b.constant(abs(value.number) < _UNFLUSHED, I1)
+    old = access(c, gpu.ATOMIC, view, indices, [*guards, b.negate(tiny)], lanes, **fields)
+    if tiny.number != 0:
+        exact = _exchange(
+            c, named("addf"), view, indices, [*guards, tiny], lanes, value, fields["ordering"]
+        )
+        old = b.select(tiny, exact, old)
     for result in op.results:
         define(c, result, held(c, op, position, old))
 
@@ -161,24 +175,38 @@ def _exchange(
     guards: Sequence[Fragment],
     lanes: Lanes,
     value: Fragment,
-) -> None:
-    """Combines into memory by compare-and-swap, until every position has had its turn."""
-    b, lanes = c.b, tuple(dict.fromkeys([*lanes_of(indices), *lanes]))
+    ordering: str,
+) -> Fragment:
+    """Combines into memory by compare-and-swap, and gives what was there.
+
+    A position that would change nothing is done as soon as it has read its element.
+    """
+    b, lanes = c.b, tuple(dict.fromkeys([*lanes_of([*indices, value]), *lanes]))
     guards = c.guarded(guards, lanes)
     lanes = tuple(dict.fromkeys([*lanes, *lanes_of(guards)]))
-    inits = [b.spread(x, lanes) for x in (b.all(guards, lanes), b.constant(0, value.type))]
+    word = INTEGERS[value.type.bits]
+
+    def differ(*pair: Fragment) -> Fragment:
+        bits = [x if x.type is word else b.apply("bitcast", x, to=word) for x in pair]
+        return b.apply("xori", *bits) if word is I1 else b.compare("ne", *bits)
+
+    def atomic(kind: str, where: Sequence[Fragment], **data: Fragment) -> Fragment:
+        return access(
+            c, gpu.ATOMIC, view, indices, where, lanes, kind=kind, ordering=ordering, **data
+        )
+
+    first = atomic("load", guards, value=value)
+    waiting = b.all([*guards, differ(monoid(b, [first], [value])[0], first)], lanes)
+    inits = [b.spread(x, lanes) for x in (waiting, first)]
     with b.nested() as test:
         state = [b.argument(test, x.type, lanes) for x in inits]
         b.end(state, across(b, "ori", state[0]))
     with b.nested() as trip:
-        waiting, guess = (b.argument(trip, x.type, lanes) for x in inits)
-        fields = {"value": monoid(b, [guess], [value])[0], "expected": guess, "kind": "cmpxchg"}
-        found = access(c, gpu.ATOMIC, view, indices, [waiting], ordering="relaxed", **fields)
-        word = INTEGERS[value.type.bits]
-        bits = [x if x.type is word else b.apply("bitcast", x, to=word) for x in (found, guess)]
-        changed = b.apply("xori", *bits) if word is I1 else b.compare("ne", *bits)
-        b.end([b.spread(x, lanes) for x in (b.all([waiting, changed]), found)])
-    b.enclose("scf.while", list(map(b.held, inits)), [test, trip], inits, inits)
+        waiting, seen = (b.argument(trip, x.type, lanes) for x in inits)
+        found = atomic("cmpxchg", [waiting], value=monoid(b, [seen], [value])[0], expected=seen)
+        following = b.all([waiting, differ(found, seen)]), b.select(waiting, found, seen)
+        b.end([b.spread(x, lanes) for x in following])
+    return b.enclose("scf.while", list(map(b.held, inits)), [test, trip], inits, inits)[1]
 
 
 def _buffer(c: Construction, op: Op) -> None:

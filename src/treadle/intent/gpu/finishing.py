@@ -1,14 +1,17 @@
-"""What is settled once a program's ops all stand: which sums a dot makes, and how many warps."""
+"""What is settled once a program's ops all stand: dots' sums, shared loops, and the warps."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
+from itertools import combinations
 from math import prod
 
 from treadle.intent.gpu import ops as gpu
 from treadle.intent.gpu.structure import is_view
-from treadle.ir.core import Op, Value
+from treadle.ir.core import Block, Op, Region, Value
+from treadle.ir.rewrite import captures, replace_uses, substitute
+from treadle.loom.types import element_of
 
 
 def accumulate_in_dots(program: Op) -> None:
@@ -34,6 +37,66 @@ def _is_zero(value: Value) -> bool:
     return bool(value.op and value.op.name == "scalar.constant" and value.op["value"] == 0)
 
 
+def fuse_loops(program: Op) -> None:
+    """Sums over one range share a loop, and so their loads, unless one needs the other."""
+    constant = gpu.constant_views(program)
+
+    def is_pinned(outer: Op) -> bool:
+        return any(
+            op.kind is gpu.FAILED or (op.kind in gpu.ACCESSES and gpu.view_of(op) not in constant)
+            for op in outer.walk()
+        )
+
+    for block in [region.entry for op in program.walk() for region in op.regions]:
+        _fuse_in(block, is_pinned)
+
+
+def _fuse_in(block: Block, is_pinned: Callable[[Op], bool]) -> None:
+    """What lies between two loops goes before both, unless it is pinned or needs the first."""
+    for first, second in combinations([op for op in block.ops if op.name == "scf.for"], 2):
+        if first not in block.ops or second not in block.ops:
+            continue
+        start, end = block.ops.index(first), block.ops.index(second)
+        run = block.ops[start : end + 1]
+        if start > end or first.operands[:3] != second.operands[:3] or is_pinned(first):
+            continue
+        later, made = [], set(first.results)
+        for op in run[1:]:
+            if is_pinned(op) or not made.isdisjoint(captures(op)):
+                later.append(op)
+                made.update(op.results)
+        if second not in later and _absorb(first, second):
+            block.ops[start : end + 1] = [*(x for x in run[1:-1] if x not in later), first, *later]
+
+
+def _absorb(first: Op, second: Op) -> bool:
+    """Lets one loop do the work of another too, if they have a load in common."""
+    body, other = (op.regions[0].entry for op in (first, second))
+    same, own = {other.args[0]: body.args[0]}, []
+
+    def key(op: Op) -> Hashable:
+        parts = tuple(op.operands), tuple(sorted(op.attrs.items())), op.result.type
+        return op.kind, substitute(parts, same)
+
+    known = {key(op): op for op in body.ops if op.results and not op.regions}
+    for op in other.ops:
+        if twin := known.get(key(op)) if op.results and not op.regions else None:
+            same[op.result] = twin.result
+        else:
+            own.append(op)
+    if not any(value.op and value.op.kind is gpu.LOAD for value in same):
+        return False
+    replace_uses(Region(Block((), own)), same)
+    body.ops[-1].operands += own.pop().operands
+    body.ops[-1:-1] = own
+    body.args += other.args[1:]
+    first.operands += second.operands[3:]
+    first.results += second.results
+    for result in second.results:
+        result.op = first
+    return True
+
+
 def launch_options(
     program: Op, columns: Mapping[str, int], config: Mapping[str, int], hardware: gpu.Capabilities
 ) -> dict[str, int]:
@@ -48,6 +111,12 @@ def launch_options(
         stages = columns.get("stages", 1) + (2 * largest <= full and "slice" not in columns)
     else:
         stages = 1
-        warps = 16 if largest > 8192 else 8 if largest > 2048 else min(max(largest // 32, 1), 4)
+        # A thread loads at least a word. One with narrow numbers has more, to spread its set-up.
+        loads = [op.result for op in ops if op.kind is gpu.LOAD]
+        size = max((prod(gpu.shape_of(x)) * element_of(x.type).bytes for x in loads), default=0)
+        few = min(max(min(largest, size // 4 or largest) // 32, 1), 4)
+        is_small = largest <= 2048 or (largest <= 4096 and 0 < size <= 2 * largest)
+        warps = 4 if is_small else 8 if largest <= 8192 else columns.get("warps", 16)
+        warps = few if largest <= 256 else warps
     warps = config.get("warps", max(warps * 32 // hardware.warp, min(warps, 4)))
     return {"warps": warps, "stages": config.get("stages", stages)}

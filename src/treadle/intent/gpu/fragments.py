@@ -65,7 +65,8 @@ class Fragment:
 
     `number` is a constant's. The host can compute one that is `early`, and `hint` is what it is in
     the call at hand. It is zero wherever one of `zeroed` is false. `parts` says how it was made, if
-    that was by a sum or a product that cannot wrap, or by converting a float.
+    that was by a sum or a product that cannot wrap, by converting a float, by comparing 64-bit
+    integers (the predicate), or by joining masks.
     """
 
     __slots__ = (
@@ -325,6 +326,8 @@ class Builder:
             self.refine(made, facts)
             if function in ("addi", "subi", "muli") and result is I64 and facts.fits(62):
                 made.parts = function, xs
+            elif (function, source) in (("cmpi", I64), ("andi", I1)):
+                made.parts = attrs.get("predicate", function), xs
             if None not in (hints := [x.hint for x in xs]):
                 made.hint = evaluate(function, [n or 0 for n in hints], source, result, attrs)
         if function in ("extf", "fptrunc"):

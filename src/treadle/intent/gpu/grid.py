@@ -96,8 +96,8 @@ class _Group:
                 continue
             extents = [label.extent for label in cut.labels]
             total = b.product(map(c.extent, extents))
-            if len(extents) > 1 and c.sizes.ask(b.compare("ult", total, gpu.NARROW)):
-                b.refine(total, Facts(0, gpu.NARROW - 1))
+            if len(extents) > 1:
+                c.narrow(total)
             self.tiled.append((cut, total, c.block(name_of(extents), cut.size)))
         self.counts = [b.tiles(total, size) for _, total, size in self.tiled]
         self.count = b.product(self.counts)

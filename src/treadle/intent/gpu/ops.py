@@ -9,7 +9,8 @@ signless and `i1` to `i64`, never `index`. Beside the ops here, a program has th
   is `natural` if no operand is negative.
 - `scf.if`, `scf.for` and `scf.while`, with scalar conditions. A loop's bounds have one type, its
   step is positive, and its counter cannot wrap. What a region yields has exactly the type of what
-  takes it. `independent` marks a loop whose trips share no element of a parameter.
+  takes it. `independent` marks a loop whose trips share no element of a parameter, and
+  `brief` a product's loop that has too few trips to repay any setting up.
 
 An access has one of `coordinates` for each axis of its view, `i32` or `i64`. They, its `mask` and
 its `fill` broadcast to its shape as lanewise operands do, and the coordinates together have the
@@ -38,7 +39,7 @@ class Capabilities(NamedTuple):
     """The hardware and the provider, as the program sees them. The defaults are an H100's.
 
     `dots` names the operand types that `gpu.dot` may have. `flat_views` allows `gpu.flat`, and
-    `histograms` allows `gpu.histogram`.
+    `histograms` allows `gpu.histogram`. With `flushes`, an atomic sum of f32 loses subnormals.
     """
 
     processors: int = 132
@@ -47,6 +48,7 @@ class Capabilities(NamedTuple):
     dots: tuple[str, ...] = ("f16", "bf16", "f32", "i8")
     flat_views: bool = True
     histograms: bool = True
+    flushes: bool = True
 
 
 class Variant(NamedTuple):
@@ -188,6 +190,20 @@ def body_of(program: Op) -> Block:
 def buffers_of(program: Op) -> list[Buffer]:
     hidden = body_of(program).args[len(host_of(program).args) :]
     return list(map(Buffer, hidden[::2], hidden[1::2], program["zeroed"]))
+
+
+def view_of(access: Op) -> Value:
+    """The parameter or the buffer that an access is to."""
+    view: Value = access["view"]
+    return view.op["view"] if view.op else view
+
+
+def constant_views(program: Op) -> dict[Value, int]:
+    """The parameters that no write can change, and their positions."""
+    changing = {at for *pair, _ in program["overlaps"] for at in pair}
+    views = body_of(program).args[len(program["dimensions"]) :]
+    inputs = (at for at, parameter in enumerate(program["parameters"]) if parameter.access == "in")
+    return {views[at]: at for at in inputs if at not in changing}
 
 
 def has_status(program: Op) -> bool:

@@ -39,6 +39,7 @@ from treadle.loom.types import I32, I64
 RESIDENT = 4  # The instances that keep one processor busy.
 _LEAST = 1 << 15  # The elements of a sum that are worth an instance.
 _DEEP = 512  # The same for the depth of a product of matrices.
+_THIN = 2048  # A product with a tile this small waits for memory, not for arithmetic.
 _GATHERED = 1 << 19  # The most elements of parts that the last instance should have to read.
 _TURNS = 32  # The most instances for one iteration of a parallel loop.
 _RUN = 64  # And for the positions of a region scan.
@@ -202,7 +203,7 @@ def _sums(c: Construction, work: Workset, tiles: Fragment) -> Shared | None:
     products = any(cut.paired for cut in work.cuts)
     grain = _DEEP if products else max(_LEAST // size, 1)
     lengths = [b.apply("maxsi", b.product(map(c.extent, each)), 0) for each in extents]
-    wanted = c.capabilities.processors * (1 if products else RESIDENT)
+    wanted = c.capabilities.processors * (RESIDENT if not products else 2 if size <= _THIN else 1)
     limits = [b.apply("divsi", length, grain) for length in lengths]
     parts = _parts(c, wanted, tiles, *limits, b.constant(max(_GATHERED // size, 1)))
     worth = b.compare("sgt", parts, 1)

@@ -13,20 +13,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle.intent.kir import ops
+from treadle.intent.kir.rules import CONVERSIONS, Rules, extents_of, types_of
 from treadle.ir.core import Op, Type, Value
 from treadle.loom.types import I1, INDEX, Scalar, Shaped, element_of
-from treadle.support.errors import SourceError
 
 _WRITES = (ops.STORE, ops.SCATTER, ops.ATOMIC)
-_CONVERSIONS = {
-    "index_cast", "bitcast", "extf", "fptrunc", "extsi", "extui", "trunci", "sitofp", "uitofp",
-    "fptosi", "fptoui",
-}  # fmt: skip
+_SHARED = Rules("KIR/001", "KIR", (INDEX,))
+_need, _gives, _region = _SHARED.need, _SHARED.gives, _SHARED.region
 
 
 def verify(kernel: Op) -> None:
     _need(kernel, kernel.kind is ops.KERNEL, "to be a kir.kernel")
-    _visit(kernel, set())
+    _SHARED.visit(kernel, set(), _check_op)
     arguments = kernel.regions[0].entry.args[len(kernel["dimensions"]) :]
     pairs = zip(arguments, kernel["parameters"], strict=True)
     inputs = {value for value, parameter in pairs if parameter.access == "in"}
@@ -34,78 +32,35 @@ def verify(kernel: Op) -> None:
         _need(op, op.kind not in _WRITES or op["target"] not in inputs, "a writable target")
 
 
-def _need(op: Op, condition: object, wanted: str) -> None:
-    if not condition:
-        raise SourceError("KIR/001", f"invalid KIR: {op.name} needs {wanted}", op.span)
-
-
-def _visit(op: Op, defined: set[Value]) -> None:
-    own = [value for region in op.regions for block in region.blocks for value in block.args]
-    _need(op, all(v in defined or v in own for v in op.uses()), "values that are defined before it")
-    for value in (*op.results, *own):
-        _need(op, value not in defined, "to define each value once")
+def _check_op(op: Op) -> None:
+    for value in (*op.results, *(arg for region in op.regions for arg in region.entry.args)):
         if isinstance(value.type, Shaped):
             extents = value.type.shape
             sound = all(n.type is INDEX if isinstance(n, Value) else n >= 0 for n in extents)
             _need(op, sound and (extents or value.type.form == "view"), "well-formed shapes")
-    for at, region in enumerate(op.regions):
-        _need(op, len(region.blocks) == 1 and region.entry.ops, "regions of one block")
-        *body, end = region.entry.ops
-        wanted = "scf.condition" if (op.name, at) == ("scf.while", 0) else "scf.yield"
-        ended = end.name == wanted and all(inner.kind.effect != "terminator" for inner in body)
-        _need(op, ended, f"one {wanted}, at the end of its region")
-        local = list(region.entry.args)
-        defined.update(local)
-        for inner in region.entry.ops:
-            _visit(inner, defined)
-            local += inner.results
-        defined.difference_update(local)
     rule = _lanewise if op.kind.lanewise else _RULES.get(op.name)
     _need(op, rule, "to be an op of KIR")
     if rule:
         rule(op)
-    defined.update(op.results)
-
-
-def _types(values: Sequence[Value]) -> list[Any]:
-    return [value.type for value in values]
-
-
-def _shape(value: Value) -> tuple[Any, ...]:
-    return value.type.shape if isinstance(value.type, Shaped) else ()
 
 
 def _tensor(shape: Sequence[Any], element: Scalar) -> Type:
     return Shaped("tensor", shape, element) if shape else element
 
 
-def _gives(op: Op, types: Sequence[Type]) -> None:
-    _need(op, _types(op.results) == list(types), f"results of {list(types)}")
-
-
-def _region(op: Op, at: int, takes: Sequence[Type], yields: Sequence[Type] | None) -> list[Value]:
-    """Checks the arguments of a region, and what it yields, which it returns."""
-    _need(op, at < len(op.regions), f"a region {at}")
-    block = op.regions[at].entry
-    _need(op, _types(block.args) == list(takes), f"region {at} to take {list(takes)}")
-    values = block.ops[-1].operands
-    _need(op, yields is None or _types(values) == list(yields), f"region {at} to yield {yields}")
-    return values
-
-
 def _scalar_region(op: Op, takes: Sequence[Type], yields: Sequence[Type]) -> None:
     _region(op, 0, takes, yields)
     for inner in op.regions[0].entry.ops:
-        scalars = all(isinstance(type, Scalar) for type in _types(inner.operands + inner.results))
+        scalars = all(isinstance(type, Scalar) for type in types_of(inner.operands + inner.results))
         plain = not inner.regions and not inner.name.startswith("kir.")
         _need(op, scalars and plain, "a region of scalar ops")
 
 
 def _inputs(op: Op) -> tuple[tuple[Any, ...], list[Scalar]]:
     """The one shape of an op's input tensors, and their elements."""
-    shape = _shape(op.operands[0]) if op.operands else ()
-    elements = [element_of(type) for type in _types(op.operands)]
-    alike = _types(op.operands) == [_tensor(shape, element) for element in elements]
+    shape = extents_of(op.operands[0]) if op.operands else ()
+    elements = [element_of(type) for type in types_of(op.operands)]
+    alike = types_of(op.operands) == [_tensor(shape, element) for element in elements]
     _need(op, shape and alike, "tensors of one shape")
     return shape, elements
 
@@ -116,8 +71,8 @@ def _inputs(op: Op) -> tuple[tuple[Any, ...], list[Scalar]]:
 def _lanewise(op: Op) -> None:
     source, function = op.operands[0].type, op.kind.lanewise
     scalars = isinstance(source, Scalar) and isinstance(op.result.type, Scalar)
-    _need(op, scalars and set(_types(op.operands)) == {source}, "scalars of one type")
-    if function not in _CONVERSIONS:
+    _need(op, scalars and set(types_of(op.operands)) == {source}, "scalars of one type")
+    if function not in CONVERSIONS:
         floats = str(function).endswith("f")
         _need(op, floats == (source.family == "float"), "floats" if floats else "integers")
         _gives(op, [I1 if op.name.startswith(("scalar.cmp", "scalar.is", "index.cmp")) else source])
@@ -130,25 +85,13 @@ def _constant(op: Op) -> None:
 
 
 def _select(op: Op) -> None:
-    _need(op, _types(op.operands) == [I1, op.result.type, op.result.type], "an i1 and two values")
+    _need(op, types_of(op.operands) == [I1, op.result.type, op.result.type], "an i1 and two values")
 
 
 def _if(op: Op) -> None:
     _need(op, op["condition"].type is I1, "an i1")
     for at in range(2 if op.results else len(op.regions)):
-        _region(op, at, [], _types(op.results))
-
-
-def _for(op: Op) -> None:
-    carried = _types(op["inits"])
-    _need(op, _types(op.operands[:3]) == [INDEX] * 3, "index bounds")
-    _region(op, 0, [INDEX, *carried], carried)
-    _gives(op, carried)
-
-
-def _while(op: Op) -> None:
-    _region(op, 0, _types(op["inits"]), [I1, *_types(op.results)])
-    _region(op, 1, _types(op.results), _types(op["inits"]))
+        _region(op, at, [], types_of(op.results))
 
 
 # KIR's ops
@@ -166,7 +109,7 @@ def _kernel(op: Op) -> None:
 
 
 def _broadcast(op: Op) -> None:
-    source, shape, axes = op["source"], _shape(op.result), op["axes"]
+    source, shape, axes = op["source"], extents_of(op.result), op["axes"]
     kept = [axis for axis in axes if axis is not None]
     _need(op, len(set(kept)) == len(kept) and set(kept) <= set(range(len(shape))), "distinct axes")
     own = [1 if axis is None else shape[axis] for axis in axes]
@@ -177,12 +120,12 @@ def _broadcast(op: Op) -> None:
 
 
 def _reshape(op: Op) -> None:
-    _gives(op, [Shaped("tensor", _shape(op.result), _inputs(op)[1][0])])
+    _gives(op, [Shaped("tensor", extents_of(op.result), _inputs(op)[1][0])])
 
 
 def _map(op: Op) -> None:
     shape, elements = _inputs(op)
-    results = [element_of(type) for type in _types(op.results)]
+    results = [element_of(type) for type in types_of(op.results)]
     _scalar_region(op, elements, results)
     _gives(op, [_tensor(shape, element) for element in results])
 
@@ -191,7 +134,7 @@ def _aggregate(op: Op) -> None:
     shape, elements = _inputs(op)
     axes = op["axes"] if op.kind is ops.REDUCE else (op["axis"],)
     _need(op, axes and len(set(axes) & set(range(len(shape)))) == len(axes), "distinct axes")
-    _need(op, _types(op["identities"]) == elements, "an identity for each input")
+    _need(op, types_of(op["identities"]) == elements, "an identity for each input")
     _scalar_region(op, elements * 2, elements)
     if op.kind is ops.REDUCE:
         shape = tuple(n for axis, n in enumerate(shape) if axis not in axes)
@@ -199,10 +142,10 @@ def _aggregate(op: Op) -> None:
 
 
 def _contract(op: Op) -> None:
-    lhs, rhs, pairs = _shape(op["lhs"]), _shape(op["rhs"]), op["reduce"] + op["batch"]
+    lhs, rhs, pairs = extents_of(op["lhs"]), extents_of(op["rhs"]), op["reduce"] + op["batch"]
     element = element_of(op["lhs"].type)
     operands = [Shaped("tensor", shape, element) for shape in (lhs, rhs)]
-    _need(op, _types(op.operands) == operands, "tensors of one element type")
+    _need(op, types_of(op.operands) == operands, "tensors of one element type")
     left, right = {i for i, _ in pairs}, {j for _, j in pairs}
     inside = left <= set(range(len(lhs))) and right <= set(range(len(rhs)))
     _need(op, op["reduce"] and inside and len(left) == len(right) == len(pairs), "distinct axes")
@@ -220,12 +163,12 @@ def _optional(op: Op, field: str, shape: Sequence[Any], element: Scalar) -> None
 
 def _histogram(op: Op) -> None:
     shape, elements = _inputs(op)
-    _need(op, elements == [INDEX] and len(_shape(op.result)) == 1, "index values and rank 1")
+    _need(op, elements == [INDEX] and len(extents_of(op.result)) == 1, "index values and rank 1")
     _optional(op, "valid", shape, I1)
 
 
 def _fold(op: Op) -> None:
-    summary = _types(op["identities"])
+    summary = types_of(op["identities"])
     _need(op, op["extent"].type is INDEX, "an index extent")
     _need(op, not any(inner.kind in _WRITES for inner in op.walk()), "regions that write nothing")
     _region(op, 0, [INDEX, INDEX], summary)
@@ -233,13 +176,13 @@ def _fold(op: Op) -> None:
     if op.kind is ops.REGION_FOLD:
         _gives(op, summary)
         return
-    state = _types(op["states"])
+    state = types_of(op["states"])
     _region(op, 2, summary + state, state)
     slices = _region(op, 3, [INDEX, INDEX, *state], None)
     _need(op, len(slices) == len(op["axes"]), "an axis for each output")
     count, outputs = op.regions[3].entry.args[1], []
     for part, axis, result in zip(slices, op["axes"], op.results, strict=False):
-        shape = list(_shape(part))
+        shape = list(extents_of(part))
         _need(op, shape[axis : axis + 1] == [count], "slices as long as the count")
         extent = op["extent"]
         shape[axis] = (
@@ -258,7 +201,7 @@ def _access(op: Op) -> None:
     array, data = (op["source"], op.result) if op.kind is ops.LOAD else op.operands[::-1]
     forms = ("view", "tensor") if op.kind is ops.LOAD else ("view",)
     _need(op, getattr(array.type, "form", None) in forms, f"a {' or a '.join(forms)}")
-    shape, element = _shape(data), array.type.element
+    shape, element = extents_of(data), array.type.element
     _need(op, data.type == _tensor(shape, element), f"data of {element}")
     _need(op, len(op["terms"]) == len(array.type.shape), "a term for each axis")
     for term in op["terms"]:
@@ -275,7 +218,9 @@ def _access(op: Op) -> None:
 
 
 def _check(op: Op) -> None:
-    _need(op, _types(op.operands) == [I1] + [INDEX] * len(op["details"]), "an i1 and index details")
+    _need(
+        op, types_of(op.operands) == [I1] + [INDEX] * len(op["details"]), "an i1 and index details"
+    )
 
 
 _RULES: dict[str, Callable[[Op], None]] = {
@@ -283,12 +228,9 @@ _RULES: dict[str, Callable[[Op], None]] = {
     "index.constant": _constant,
     "scf.select": _select,
     "scf.if": _if,
-    "scf.for": _for,
-    "scf.while": _while,
-    "scf.yield": lambda op: _gives(op, []),
-    "scf.condition": lambda op: _gives(op, []),
+    **_SHARED.control(),
     "kir.kernel": _kernel,
-    "kir.iota": lambda op: _gives(op, [Shaped("tensor", _shape(op.result)[:1], INDEX)]),
+    "kir.iota": lambda op: _gives(op, [Shaped("tensor", extents_of(op.result)[:1], INDEX)]),
     "kir.broadcast": _broadcast,
     "kir.reshape": _reshape,
     "kir.map": _map,

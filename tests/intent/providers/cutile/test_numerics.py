@@ -39,6 +39,11 @@ def test_tileiras_takes_it(case):
     attempt(case, OnNumpy(format="cubin"))
 
 
+@pytest.mark.parametrize("format", [None, pytest.param("cubin", marks=pytest.mark.conformance)])
+def test_an_atomic_sum_keeps_subnormals(format):
+    trials.try_subnormal_sums(OnNumpy(format=format), used=True)
+
+
 def test_an_f64_constant_keeps_its_bits():
     kernel = kernel_of('x: I.In[I.f64, ("N",)], y: I.Out[I.f64, ("N",)]', "y[:] = x[:] * 0.1")
     assert compiled_for(kernel, OnNumpy()).run(np.ones(3)).tolist() == [0.1] * 3

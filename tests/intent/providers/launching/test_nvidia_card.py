@@ -37,7 +37,8 @@ def test_the_long_way_and_the_quick_way_launch_alike(driver):
     assert first.parameters[-2:] == [bytes(8)] * 2
 
 
-def test_descriptors_get_their_scratch_and_shared_memory(driver):
+def test_descriptors_get_their_scratch_and_shared_memory(driver, monkeypatch):
+    monkeypatch.setattr("treadle.intent.gpu.aggregates._BRIEF", 0)
     a = driver.tensor(np.ones((512, 512), np.float16))
     treadle.compile(matmul_f16, target="triton").run(a, a)
     [launch] = driver.records("launch")

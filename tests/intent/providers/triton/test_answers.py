@@ -57,6 +57,7 @@ def test_the_descriptor_form(name, monkeypatch):
         return sources[-1]
 
     monkeypatch.setattr(Triton, "__init__", with_descriptors)
+    monkeypatch.setattr("treadle.intent.gpu.aggregates._BRIEF", 0)
     monkeypatch.setattr(Triton, "source", source)
     arguments = example.arguments((24, 72, 40) if name == "matmul_f16" else (2, 200, 24))
     arguments[1] = np.ascontiguousarray(arguments[1].mT).mT

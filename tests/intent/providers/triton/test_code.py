@@ -14,6 +14,8 @@ import treadle
 from benchmarks.problems import EXAMPLES
 from treadle.amdgpu.disassembly.sections import disassemble
 from treadle.amdgpu.objects import CodeObject
+from treadle.intent.providers.launching.backend import Binary, TooLarge
+from treadle.intent.providers.triton.backend import Triton
 
 pytestmark = pytest.mark.conformance
 
@@ -81,3 +83,18 @@ def test_an_f32_product_is_not_tf32(monkeypatch):
     monkeypatch.setenv("TRITON_F32_DEFAULT", "tf32")
     listing = nvdisasm(code_of("matmul", "sm_80"))
     assert "FFMA" in listing and "HMMA" not in listing and "TF32" not in listing
+
+
+def test_the_source_follows_the_code_when_tiles_must_shrink(monkeypatch):
+    def compile(self, program, *_):
+        if program["stages"] > 2:
+            raise TooLarge("error: too large")
+        source = self.source(program, *_)
+        return Binary(source.encode(), "k", (), 32, spilled="BLOCK_N: tl.constexpr = 256" in source)
+
+    monkeypatch.setattr(Triton, "compile", compile)
+    monkeypatch.setattr(Triton, "identity", lambda _: "one that finds large tiles too large")
+    kernel = kernel_of_example(EXAMPLES["matmul_f16"])
+    stages = treadle.generate(kernel, target="triton:sm_90", sizes=LARGE["matmul_f16"])
+    assert stages.source != stages.built == stages.object.decode() == stages.source
+    assert "num_stages=2" in stages.source and "value = 256" not in stages.program

@@ -6,6 +6,8 @@ from numerics_trials import FLOATS, INTEGERS
 from triton_target import EMULATED, triton_is_installed  # noqa: F401
 from witnesses import share
 
+from treadle.intent.providers.triton.backend import Triton
+
 pytestmark = pytest.mark.conformance
 
 
@@ -32,3 +34,13 @@ def test_math_functions(dtype):
 @pytest.mark.parametrize("dtype", share([*FLOATS, *INTEGERS], "u8"))
 def test_atomics(dtype):
     trials.try_atomics(dtype, EMULATED)
+
+
+@pytest.mark.parametrize("used", share([False, True], True))
+def test_atomic_sums_as_on_a_chip_that_flushes(used, monkeypatch):
+    def flushing(self, chip, start=Triton.__init__):
+        start(self, chip)
+        self.capabilities = self.capabilities._replace(flushes=True)
+
+    monkeypatch.setattr(Triton, "__init__", flushing)
+    trials.try_subnormal_sums(EMULATED, used)

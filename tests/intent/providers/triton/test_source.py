@@ -1,6 +1,7 @@
 """The printed source, which needs no Triton."""
 
 import ast
+import re
 
 import pytest
 from commands import run, spawn
@@ -43,9 +44,28 @@ def test_capability_and_alignment_choose_the_descriptor_form():
     def count(target, **sizes):
         return source_of("matmul_f16", target, **sizes).count("tl.make_tensor_descriptor")
 
-    assert count("triton:sm_90", M=512, K=512, N=512) == 2
-    assert count("triton:sm_90", M=512, K=512, N=513) == 1
-    assert count("triton:sm_80", M=512, K=512, N=512) == count("triton:sm_90") == 0
+    assert count("triton:sm_90", M=4096, K=4096, N=4096) == 2
+    assert count("triton:sm_90", M=4096, K=4096, N=4097) == 1
+    assert count("triton:sm_90", M=4096, K=512, N=4096) == 0
+    assert count("triton:sm_80", M=4096, K=4096, N=4096) == count("triton:sm_90") == 0
+
+
+def test_rows_that_are_read_twice_stay_in_the_cache():
+    source = source_of("softmax", R=4096, C=100_000)
+    assert re.findall(r"evict_\w+", source) == ["evict_last", "evict_last", "evict_first"]
+    assert "num_warps=32" in source
+
+
+def test_a_recurrence_loads_ahead_unless_it_may_write_what_it_reads():
+    def source(access, name):
+        head = f'x: I.{access}[I.f32, ("T", 128)], y: I.Out[I.f32, ("T", 128)]'
+        body = f"h = y[0, :]\nfor t in range(len(x)):\n    h = h * x[t, :]\n    {name}[t, :] = h"
+        return treadle.generate(
+            kernel_of(head, "y[:, :] = 1.0\n" + body), target="triton:sm_90"
+        ).source
+
+    assert "tl.range(T, num_stages=8)" in source("In", "y")
+    assert "tl.range" not in source("InOut", "x")
 
 
 def test_names_that_triton_needs_are_not_taken():

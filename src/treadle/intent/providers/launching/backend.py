@@ -56,7 +56,7 @@ class Slot(NamedTuple):
 class Binary(NamedTuple):
     """A cubin or an HSACO. An instance has `threads`, `shared` bytes and global `scratch` bytes.
 
-    Each thread has `spilled` so many bytes of registers.
+    Each thread has `spilled` so many bytes of registers, where that may hold up a loop.
     """
 
     image: bytes

@@ -19,7 +19,7 @@ from treadle.ir.core import Op
 _PRODUCT, _FOLD = ("rows", "columns", "depth", "warps"), ("rows", "slice", "warps")
 # Ever less for each thread, by whether the products are in a fold and whether they are of f32.
 _LIGHTER: dict[tuple[bool, bool], list[tuple[int, ...]]] = {
-    (False, False): [(128, 128, 32, 8), (64, 64, 32, 8)],
+    (False, False): [(128, 128, 64, 8), (128, 128, 32, 8), (128, 64, 32, 8), (64, 64, 32, 8)],
     (False, True): [(64, 64, 16, 8), (32, 32, 16, 8)],
     (True, False): [(128, 32, 8), (64, 32, 8), (32, 16, 8)],
     (True, True): [(32, 16, 8), (16, 16, 8)],
@@ -41,9 +41,16 @@ class Build(NamedTuple):
         return construct(self.kernel, self.variant, capabilities, shared, self.arguments)
 
     def exactly(self, config: Mapping[str, int]) -> Executable:
+        """With fewer pipeline stages than the configuration asks for, if those do not fit."""
         program = self.program(config)
-        binary = _binary_of(self.backend, program, self.alignment, config)
-        return Executable(program, Plan(program), self.alignment, binary)
+        while True:
+            try:
+                binary = _binary_of(self.backend, program, self.alignment, config)
+                return Executable(program, Plan(program), self.alignment, binary)
+            except TooLarge:
+                if program["stages"] == 1:
+                    raise
+                program.attrs["stages"] -= 1
 
     def fitting(self, config: Mapping[str, int]) -> Executable:
         """With smaller tiles if these do not fit the chip, or if the default ones spill."""

@@ -21,6 +21,7 @@ from treadle.support.extras import missing_extra
 
 _VERSIONS = (3, 6), (3, 9)
 _DOTS = ("f16", "bf16", "f32", "i8", "f8E4M3", "f8E5M2")
+_BEARABLE = 1024  # Bytes that a thread spills.
 _TENSOR_MEMORY = 512  # Columns, on chips that have it.
 # Of the commonest card with each chip. It only sizes grids.
 _PROCESSORS = {"sm_80": 108, "sm_90": 132, "sm_100": 148, "sm_120": 170, "gfx942": 304}
@@ -43,9 +44,10 @@ class Triton:
                 f"error: unknown target 'triton:{chip}'; after triton: comes one of {known}"
             )
         self.is_nvidia = self.chip in NVIDIA_CHIPS
-        self.has_descriptors = self.is_nvidia and NVIDIA_CHIPS[self.chip].number >= 90
+        self._number = NVIDIA_CHIPS[self.chip].number if self.is_nvidia else None
+        self.has_descriptors = (self._number or 0) >= 90
         self.capabilities = gpu.Capabilities(
-            _PROCESSORS.get(self.chip, 64), *_CHIPS[self.chip], _DOTS
+            _PROCESSORS.get(self.chip, 64), *_CHIPS[self.chip], _DOTS, flushes=self.is_nvidia
         )
 
     def identity(self) -> str:
@@ -65,7 +67,6 @@ class Triton:
         return f"# Launch with {options}.\n{self._module(program, alignment, config).text}"
 
     def compile(self, program: Op, alignment: Alignment, config: Mapping[str, int]) -> Binary:
-        """With fewer pipeline stages than the program asks for, if those do not fit."""
         from treadle.gpu.worker import worker
 
         version = _version()
@@ -73,29 +74,32 @@ class Triton:
         arguments = [(each.name, each.type, each.multiple) for each in module.arguments]
         text = f"\n{module.text}"  # Its lines keep the numbers that they have in `source`.
         failure = f"Triton could not compile {program['symbol']} for {self.chip}"
-        for stages in range(options["num_stages"], 0, -1):
-            request = text, module.entry, arguments, module.constants, self.chip
-            settings = self.capabilities.warp, options | {"num_stages": stages}
-            answer = worker(f"{__package__}.worker").ask((*request, *settings), failure)
-            if isinstance(answer, str):
-                is_known = " 3.6." in version and not self.is_nvidia and "atomic_cas" in module.text
-                reason = (
-                    "for AMD, compare-and-swap needs a Triton after 3.6" if is_known else answer
-                )
-                raise Error(f"error: {failure}: {reason}")
-            image, entry, warps, shared, columns, scratch, spilled = answer
-            if shared <= self.capabilities.shared_bytes and columns <= _TENSOR_MEMORY:
-                # Triton adds the addresses of its own scratch and of a profiler's.
-                hidden = Slot("scratch" if scratch else "number", "Q"), Slot("number", "Q")
-                slots = (*(each.slot for each in module.arguments), *hidden)
-                threads = warps * self.capabilities.warp
-                return Binary(image, entry, slots, threads, shared, scratch, spilled)
-        raise TooLarge(f"error: {failure}: its blocks do not fit the chip's shared memory")
+        request = text, module.entry, arguments, module.constants, self.chip
+        answer = worker(f"{__package__}.worker").ask(
+            (*request, self.capabilities.warp, options), failure
+        )
+        if isinstance(answer, str):
+            is_known = " 3.6." in version and not self.is_nvidia and "atomic_cas" in module.text
+            reason = "for AMD, compare-and-swap needs a Triton after 3.6" if is_known else answer
+            raise Error(f"error: {failure}: {reason}")
+        image, entry, warps, shared, columns, scratch, spilled = answer
+        if shared > self.capabilities.shared_bytes or columns > _TENSOR_MEMORY:
+            raise TooLarge(f"error: {failure}: its blocks do not fit the chip's shared memory")
+        # Triton adds the addresses of its own scratch and of a profiler's.
+        hidden = Slot("scratch" if scratch else "number", "Q"), Slot("number", "Q")
+        slots = (*(each.slot for each in module.arguments), *hidden)
+        # Hopper's product from descriptors needs registers only for its sums. So a small spill
+        # is in the code after the loop, and costs less than a smaller tile would.
+        dots = sum(op.kind is gpu.DOT for op in program.walk())
+        if self.chip == "sm_90" and scratch and dots == 1 and spilled <= _BEARABLE:
+            spilled = 0
+        threads = warps * self.capabilities.warp
+        return Binary(image, entry, slots, threads, shared, scratch, spilled)
 
     def _module(self, program: Op, alignment: Alignment, config: Mapping[str, int]) -> Module:
         is_wanted = self.has_descriptors and not config.get("triton.pointers")
         descriptors = choose_descriptors(program, alignment) if is_wanted else {}
-        return print_module(program, alignment, descriptors, not self.is_nvidia)
+        return print_module(program, alignment, descriptors, self._number)
 
     def _options(self, program: Op) -> dict[str, Any]:
         options = {"num_warps": program["warps"], "num_stages": program["stages"]}

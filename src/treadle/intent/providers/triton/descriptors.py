@@ -1,7 +1,7 @@
 """Legalisation: the loads that take Triton's descriptor form, which the copy engine (TMA) runs.
 
 The rules are those of `tl.make_tensor_descriptor`. A descriptor costs each instance a write to
-global memory, so only operands of a product in a loop get one.
+global memory, so only operands of a product in a loop that is not brief get one.
 """
 
 from __future__ import annotations
@@ -25,15 +25,13 @@ class Descriptor(NamedTuple):
 
 def choose_descriptors(program: Op, alignment: Alignment) -> dict[Op, Descriptor]:
     # The engine's reads are not ordered with the threads' writes.
-    changing = {at for *pair, _ in program["overlaps"] for at in pair}
-    views = gpu.body_of(program).args[len(program["dimensions"]) :]
     units = {
-        views[at]: program["unit"][at]
-        for at in alignment.views
-        if program["parameters"][at].access == "in" and at not in changing and not program["wide"]
+        view: program["unit"][at]
+        for view, at in gpu.constant_views(program).items()
+        if at in alignment.views and not program["wide"]
     }
     chosen = {}
-    for loop in (op for op in program.walk() if op.name == "scf.for"):
+    for loop in (op for op in program.walk() if op.name == "scf.for" and not op.get("brief")):
         body = loop.regions[0].entry.ops
         for operand in (x for op in body if op.kind is gpu.DOT for x in op.operands[:2]):
             while operand.op and operand.op.kind is gpu.TRANSPOSE:

@@ -12,9 +12,10 @@ from treadle.intent.providers.printing import Code, Library, call, infix
 from treadle.intent.providers.printing.fragments import names_in
 from treadle.intent.providers.triton.arithmetic import bitcast, dtype_of
 from treadle.intent.providers.triton.atomics import Place, atomic
+from treadle.intent.providers.triton.caching import choose_evictions, choose_stages
 from treadle.intent.providers.triton.descriptors import Descriptor
 from treadle.intent.providers.triton.fragments import Fragments
-from treadle.intent.providers.triton.library import TEXT
+from treadle.intent.providers.triton.library import library_text
 from treadle.ir.core import Block, Op, Value
 from treadle.loom.types import I32, Scalar, Shaped
 
@@ -46,10 +47,13 @@ class _View(NamedTuple):
 
 
 def print_module(
-    program: Op, alignment: Alignment, descriptors: Mapping[Op, Descriptor], is_amd: bool
+    program: Op, alignment: Alignment, descriptors: Mapping[Op, Descriptor], chip: int | None
 ) -> Module:
-    printer = _Kernel(program, alignment, descriptors)
-    if is_amd:  # There, `tl.sqrt_rn` of Triton 3.6 flushes subnormal numbers.
+    """`chip` is the number of NVIDIA's, and None for AMD's."""
+    printer = _Kernel(program, alignment, descriptors, library_text((chip or 0) >= 90))
+    if chip:
+        printer.stages, printer.evictions = choose_stages(program), choose_evictions(program)
+    else:  # There, `tl.sqrt_rn` of Triton 3.6 flushes subnormal numbers.
         printer.exact_sqrt = "libdevice.sqrt"
     return printer.module()
 
@@ -61,10 +65,12 @@ def _spelled(type: Scalar) -> str:
 
 class _Kernel(Fragments):
     def __init__(
-        self, program: Op, alignment: Alignment, descriptors: Mapping[Op, Descriptor]
+        self, program: Op, alignment: Alignment, descriptors: Mapping[Op, Descriptor], library: str
     ) -> None:
         self._program, self._alignment, self._descriptors = program, alignment, descriptors
-        super().__init__(gpu.body_of(program), Library(TEXT))
+        super().__init__(gpu.body_of(program), Library(library))
+        self.stages: Mapping[Op, int] = {}
+        self.evictions: Mapping[Op, str] = {}
         self._arguments: list[Argument] = []
         self._views: dict[Value, _View] = {}
         self._made: dict[Descriptor, Code] = {}
@@ -80,6 +86,12 @@ class _Kernel(Fragments):
             return super().used_by(op)
         optional = filter(None, map(op.get, ("mask", "fill", "expected")))
         return [*op.operands, *op["coordinates"], *optional]
+
+    def loop_range(self, op: Op) -> Code:
+        code = super().loop_range(op)
+        if op not in self.stages:
+            return code
+        return Code(f"tl.{code.text[:-1]}, num_stages={self.stages[op]})")
 
     def module(self) -> Module:
         program, body = self._program, gpu.body_of(self._program)
@@ -197,7 +209,8 @@ class _Kernel(Fragments):
             return self._load_box(op, self._descriptors[op])
         mask, fill = self._mask(op), op.get("fill")
         other = mask and (self.plain(fill) if fill else 0)
-        return call("tl.load", self._pointers(op), mask=mask, other=other)
+        policy = f'"{self.evictions[op]}"' if op in self.evictions else None
+        return call("tl.load", self._pointers(op), mask=mask, other=other, eviction_policy=policy)
 
     def _load_box(self, op: Op, descriptor: Descriptor) -> Code:
         origin = [op["origin"][axis] for axis in descriptor.axes]

@@ -33,7 +33,7 @@ def _sigmoid(x):
     if x.dtype == tl.float64:
         return tl.where(x < 0.0, small, 1.0) / (1.0 + small)
     else:
-        return tl.div_rn(tl.where(x < 0.0, small, 1.0), 1.0 + small)
+        return libdevice.fast_dividef(tl.where(x < 0.0, small, 1.0), 1.0 + small)
 
 
 @triton.jit
@@ -48,13 +48,6 @@ def _sin_turns(x):
     halves = _round_even(2.0 * x)
     sine = libdevice.sin((x - 0.5 * halves) * 6.283185307179586)
     return tl.where(0.5 * halves == tl.floor(0.5 * halves), sine, -sine)
-
-
-@triton.jit
-def _from_e4m3(bits):
-    size = (bits & 127).to(tl.int16)
-    half = (tl.where(size == 127, 252, size).to(tl.int16) << 7) | (bits.to(tl.int16) & -32768)
-    return half.to(tl.float16, bitcast=True) * 256.0
 
 
 @triton.jit
@@ -73,11 +66,6 @@ def _to_f8(x, fraction: tl.constexpr, bias: tl.constexpr, largest: tl.constexpr)
     code = tl.where(size < ((128 - bias) << 23), tiny, tl.minimum(normal, largest))
     sign = (x.to(tl.int32, bitcast=True) >> 24) & 128
     return (tl.where(x != x, 127, code) | sign).to(tl.int8)
-
-
-@triton.jit
-def _to_e4m3(x):
-    return _to_f8(x, 3, 7, 126)
 
 
 @triton.jit
@@ -100,6 +88,15 @@ def _or_spare(pointers, mask, spare):
 
 
 @triton.jit
+def _updated(word, shift, x, expected, combine, bits: tl.constexpr):
+    old = (word >> shift).to(bits)
+    new = combine(old.to(x.dtype, bitcast=True), x).to(bits, bitcast=True)
+    if expected is not None:
+        new = tl.where(old == expected.to(bits, bitcast=True), new, old)
+    return word ^ ((new ^ old).to(word.dtype) << shift)
+
+
+@triton.jit
 def _atomic_loop(
     pointers, x, expected, mask, spare, combine, bits: tl.constexpr, sem: tl.constexpr
 ):
@@ -108,16 +105,42 @@ def _atomic_loop(
     words = (pointers.to(tl.int64) & -4).to(tl.pointer_type(word))
     shift = (pointers.to(tl.int64) & 3).to(word) * 8
     waiting = tl.full(x.shape, True, tl.int1) & mask
-    seen = tl.load(words, mask=waiting, other=0, volatile=True)
+    # Unlike a load, this gives one answer to all the threads that hold an element.
+    seen = tl.atomic_or(words, 0, mask=waiting, sem=sem)
+    wanted = _updated(seen, shift, x, expected, combine, bits)
+    waiting = waiting & (wanted != seen)
     while _any(waiting):
-        old = (seen >> shift).to(bits)
-        new = combine(old.to(x.dtype, bitcast=True), x).to(bits, bitcast=True)
-        if expected is not None:
-            new = tl.where(old == expected.to(bits, bitcast=True), new, old)
-        wanted = seen ^ ((new ^ old).to(word) << shift)
         found = tl.atomic_cas(_or_spare(words, waiting, spare), seen, wanted, sem=sem)
         waiting = waiting & (found != seen)
         seen = tl.where(waiting, found, seen)
+        wanted = _updated(seen, shift, x, expected, combine, bits)
+        waiting = waiting & (wanted != seen)
     return (seen >> shift).to(bits).to(x.dtype, bitcast=True)
 """
-TEXT = f"{_OWN}\n\n{TL.functions()}"
+_E4M3_BY_BITS = """
+@triton.jit
+def _from_e4m3(bits):
+    size = (bits & 127).to(tl.int16)
+    half = (tl.where(size == 127, 252, size).to(tl.int16) << 7) | (bits.to(tl.int16) & -32768)
+    return half.to(tl.float16, bitcast=True) * 256.0
+
+
+@triton.jit
+def _to_e4m3(x):
+    return _to_f8(x, 3, 7, 126)
+"""
+_E4M3_NATIVE = """
+@triton.jit
+def _from_e4m3(bits):
+    return bits.to(tl.float8e4nv, bitcast=True).to(tl.float16)
+
+
+@triton.jit
+def _to_e4m3(x):
+    return x.to(tl.float8e4nv).to(tl.int8, bitcast=True)
+"""
+
+
+def library_text(has_e4m3: bool) -> str:
+    """From sm_90 on, Triton's f32 to `f8e4m3fn` is one instruction that rounds and saturates."""
+    return "\n\n".join([_OWN, _E4M3_NATIVE if has_e4m3 else _E4M3_BY_BITS, TL.functions()])
