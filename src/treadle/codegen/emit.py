@@ -8,7 +8,7 @@ in bounds, divisors are not zero, and scratch is written or `zeroed` before it i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from treadle.codegen import memory, tasks
@@ -18,6 +18,7 @@ from treadle.codegen.frames import Frame, failing_functions
 from treadle.codegen.lanewise import lanewise, storage
 from treadle.codegen.riscv import trap_if_too_narrow
 from treadle.codegen.shuffles import permute, splat
+from treadle.codegen.stopping import leave_if_stopped, watched_loops
 from treadle.codegen.target import Target
 from treadle.codegen.traits import traits_of
 from treadle.ir.core import Block, Module, Op, Type, Value
@@ -29,14 +30,15 @@ _INLINING = {"inline": " alwaysinline", "noinline": " noinline"}
 _LOCALITY = {"none": 0, "l3": 1, "l2": 2, "l1": 3}
 
 
-def emit(module: Module, target: Target) -> str:
-    """The LLVM IR of a module in wave form."""
+def emit(module: Module, target: Target, stoppable: bool = False) -> str:
+    """The LLVM IR of a module in wave form. `stoppable` code needs the runtime's stop word."""
     unit = Unit(module, traits_of(target))
     unit.parts.append(f'target triple = "{target.triple}"')
-    frames = {op["symbol"]: Frame(op) for op in module.ops}
+    watched = watched_loops(module.symbols()) if stoppable else set()
+    frames = {op["symbol"]: Frame(op, watched) for op in module.ops}
     failing = failing_functions(frames)
     for frame in frames.values():
-        Emitter(unit, frames, failing).define(frame)
+        Emitter(unit, frames, failing, watched).define(frame)
     return "\n".join(unit.parts) + "\n"
 
 
@@ -60,11 +62,14 @@ def _returned(types: Sequence[Type]) -> str:
 class Emitter(Function):
     """Writes one `func.def`. `values` holds what each value of wave form has become."""
 
-    def __init__(self, unit: Unit, frames: dict[str, Frame], failing: set[str]) -> None:
+    def __init__(
+        self, unit: Unit, frames: dict[str, Frame], failing: set[str], watched: Container[Op] = ()
+    ) -> None:
         super().__init__(unit)
         self.handlers = HANDLERS
         self.frames = frames
         self.failing = failing
+        self.watched = watched
         self.values: dict[Value, Lanes] = {}
         self.status = Lanes(self, "%status", "ptr", 1)
         self.heap: Lanes | None = None
@@ -133,6 +138,12 @@ class Emitter(Function):
             elif results:
                 values.update(zip(op.results, results, strict=True))
         return []
+
+    def trip(self, loop: Op, arguments: Sequence[Lanes]) -> list[Lanes]:
+        """Writes the body of a loop."""
+        if loop in self.watched:
+            leave_if_stopped(self.status, "%failed")
+        return self.run(loop.regions[-1].entry, arguments)
 
     def optional(self, op: Op, field: str) -> Lanes | None:
         value = op.get(field)
@@ -258,7 +269,7 @@ def _for(
         last = upper if bounded else upper.intrinsic("ssub.sat", step)
         loop = emitter.loop([lower, *inits])
         counter = loop.values[0]
-        carried = emitter.run(op.regions[0].entry, loop.values)
+        carried = emitter.trip(op, loop.values)
         following = counter.binary("add nsw" if bounded else "add", step)
         again = (following if bounded else counter) < last
         loop.repeat_if(again, [following, *carried], _unrolling(op))
@@ -273,7 +284,7 @@ def _while(emitter: Emitter, op: Op, *inits: Lanes) -> list[Lanes]:
     body, done = emitter.name(), emitter.name()
     emitter.branch(condition, body, done)
     emitter.start(body)
-    loop.carry(emitter.run(op.regions[1].entry, forwarded))
+    loop.carry(emitter.trip(op, forwarded))
     emitter.jump(loop.head)
     emitter.start(done)
     return forwarded

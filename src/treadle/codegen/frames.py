@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from treadle.codegen.builder import Function, Lanes
 from treadle.ir.core import Op, Value
@@ -27,21 +27,26 @@ def allocate(function: Function, alignment: int, size: Lanes) -> Lanes:
     return function.call("ptr", 1, "aligned_alloc", f"i64 {alignment}, {size}")
 
 
-def granted(function: Function, memory: Lanes, status: Lanes, failed: str) -> Lanes:
+def granted(memory: Lanes, status: Lanes, failed: str) -> Lanes:
     """`memory`, unless it is null, when the function fails."""
+    fail_if(memory.compare("eq", 0), OUT_OF_MEMORY, status, failed)
+    return memory
+
+
+def fail_if(condition: Lanes, number: int, status: Lanes, failed: str) -> None:
+    function = status.function
     refusal, onward = function.name(), function.name()
-    function.branch(memory.compare("eq", 0), refusal, onward, likely=False)
+    function.branch(condition, refusal, onward, likely=False)
     function.start(refusal)
-    status.store(function.constant("i64", 1, OUT_OF_MEMORY))
+    status.store(function.constant("i64", 1, number))
     function.jump(failed)
     function.start(onward)
-    return memory
 
 
 class Frame:
     """The scratch of one `func.def`. The smallest pieces go on the stack, the rest in one block."""
 
-    def __init__(self, definition: Op) -> None:
+    def __init__(self, definition: Op, watched: Container[Op] = ()) -> None:
         self.definition = definition
         self.callees: set[str] = set()
         self.fails = False
@@ -56,6 +61,8 @@ class Frame:
             elif name in ("wave.fail", "wave.parallel", "wave.scratch", "wave.reserve"):
                 self.fails = True
                 self.reserves += [op] * (name == "wave.reserve")
+            elif op in watched:
+                self.fails = True
         self.stack: list[Op] = []
         self.heap: list[Op] = []
         used = 0
@@ -85,12 +92,8 @@ class Frame:
         for op in self.heap:
             offsets.append(offsets[-1] + -(-size_of(op) // alignment) * alignment)
         total = min(offsets[-1], 1 << 62)
-        block = granted(
-            function,
-            allocate(function, alignment, function.constant("i64", 1, total)),
-            status,
-            failed,
-        )
+        size = function.constant("i64", 1, total)
+        block = granted(allocate(function, alignment, size), status, failed)
         for op, offset in zip(self.heap, offsets, strict=False):
             values[op.result] = block.at(offset)
         return block

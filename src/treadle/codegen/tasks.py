@@ -29,7 +29,7 @@ def scratch(emitter: Emitter, op: Op, size: Lanes) -> Lanes:
     level = int(any(op in emitter.frames[task].definition.walk() for task in tasks))
     service = emitter.status.at(8 * SCRATCH).load("ptr")
     call = f"call noalias align 64 ptr {service.text}(i64 {level}, {size}) nounwind"
-    return granted(emitter, emitter.value("ptr", 1, call), emitter.status, "%failed")
+    return granted(emitter.value("ptr", 1, call), emitter.status, "%failed")
 
 
 def reserve(emitter: Emitter, op: Op, size: Lanes) -> Lanes:
@@ -44,7 +44,7 @@ def reserve(emitter: Emitter, op: Op, size: Lanes) -> Lanes:
         return []
 
     emitter.choose(size < cell.at(8).load("i64"), list, grow, likely=True)
-    return granted(emitter, cell.load("ptr"), emitter.status, "%failed")
+    return granted(cell.load("ptr"), emitter.status, "%failed")
 
 
 def parallel(emitter: Emitter, callee: str, count: Lanes, *captures: Lanes) -> None:

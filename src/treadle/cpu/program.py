@@ -26,7 +26,8 @@ class Program(NamedTuple):
     Both start with the call's arguments: an integer as `i64`, a float as `f64`, and an array as a
     `buffer` and its length in bytes. `plan` gives the number of tasks, then `extras` more `i64`s.
     `run` takes those extras, then `first` and `last`, and does the tasks in that half-open range.
-    `optimize` says whether LLVM's passes are worth their time.
+    `optimize` says whether LLVM's passes are worth their time. Unless it is `stoppable`, the
+    program must see to Ctrl-C within a task itself.
     """
 
     name: str
@@ -35,3 +36,4 @@ class Program(NamedTuple):
     extras: int
     sites: list[Site]
     optimize: bool = True
+    stoppable: bool = True

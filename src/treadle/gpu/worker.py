@@ -10,7 +10,6 @@ import os
 import pickle
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -39,7 +38,7 @@ class Worker:
         with self.lock:
             if self.process is None or self.process.poll() is not None:
                 self.stop()
-                self.log = tempfile.TemporaryFile()  # noqa: SIM115
+                self.log = os.fdopen(os.memfd_create("log"), "r+b")  # The disk may be full.
                 self.process = subprocess.Popen(
                     [sys.executable, "-S", "-c", _START.format(self.module), *sys.path],
                     stdin=subprocess.PIPE,

@@ -67,4 +67,5 @@ def translate(
     parameters = [Parameter("launch", None, True), Parameter("items", None)]
     sites = [Site(fault.value, f"{DETAILS} {reason}", 0) for fault, reason in unit.sites]
     is_small = sum(len(block.steps) for block in blocks) <= _SMALL
-    return Program(kernel.name, Module([wave, *others]), parameters, 0, sites, is_small)
+    module = Module([wave, *others])
+    return Program(kernel.name, module, parameters, 0, sites, is_small, stoppable=False)

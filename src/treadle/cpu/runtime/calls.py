@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from treadle.codegen.services import PARALLEL, SCRATCH
+from treadle.codegen.services import PARALLEL, SCRATCH, STOP, STOPPED
 from treadle.cpu.runtime import pool
-from treadle.cpu.runtime.layout import COST_SCALE, STATUS_WORDS, STOPPED, Row
+from treadle.cpu.runtime.layout import COST_SCALE, STATUS_WORDS, Row
 from treadle.cpu.runtime.native import Function, Unit, Word
 from treadle.cpu.runtime.pool import LONG, SHARE, Job
 from treadle.cpu.runtime.system import now
@@ -19,9 +19,9 @@ from treadle.cpu.runtime.system import now
 class _Call(IntEnum):
     """What follows the status words and the services."""
 
-    JOB = PARALLEL + 1
-    SIZE_CLASS = PARALLEL + 2
-    BRIEF = PARALLEL + 3
+    JOB = STOP + 1
+    SIZE_CLASS = STOP + 2
+    BRIEF = STOP + 3
 
 
 def define(unit: Unit) -> None:
@@ -36,6 +36,7 @@ def call_main(code: Function, row: Word, words: Word, size_class: Word) -> None:
     for at in range(STATUS_WORDS):
         status[at] = 0
     status[SCRATCH], status[PARALLEL] = code.address("scratch"), code.address("_parallel")
+    status[STOP] = job[Job.STOP]
     status[_Call.JOB], status[_Call.SIZE_CLASS] = job, size_class
     status[_Call.BRIEF] = (last > 0) & (last < SHARE)
     with code.when(last.equals(0) | (last > LONG)):

@@ -18,7 +18,7 @@ def program_text(program: Program, target: Target) -> str:
     for op in program.module.ops:
         if op["symbol"] in ("plan", "run"):
             op.attrs["visibility"] = "public"  # The emitter renames the others.
-    return emit(program.module, target) + _entries(program)
+    return emit(program.module, target, program.stoppable) + _entries(program)
 
 
 def main_text(module: Module, target: Target) -> str:
@@ -29,7 +29,8 @@ def main_text(module: Module, target: Target) -> str:
     places, loads, arguments = _unpacking(types)
     call = f"call void @main({', '.join(arguments)}) noinline"
     header = f"define i64 @{MAIN}(ptr %status, ptr %words) nounwind {{"
-    return emit(module, target) + "\n".join([header, *places, *loads, call, "ret i64 0\n}"])
+    entry = "\n".join([header, *places, *loads, call, "ret i64 0\n}"])
+    return emit(module, target, stoppable=True) + entry
 
 
 def _unpacking(types: list[str]) -> tuple[list[str], list[str], list[str]]:

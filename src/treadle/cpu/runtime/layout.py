@@ -4,7 +4,7 @@ from enum import IntEnum
 
 ENTRIES = ("treadle.plan", "treadle.run")
 STATUS_WORDS = 8
-OUT_OF_MEMORY, STOPPED = -1, -2  # As a first status word. STOPPED: Python has an exception set.
+OUT_OF_MEMORY = -1  # As a first status word.
 MAIN = "treadle.main"
 LINE = 128  # Bytes that keep two threads' data apart; processors fetch cache lines in pairs.
 
@@ -17,6 +17,18 @@ class Pool(IntEnum):
     MAIN_THREAD = 2  # The only thread that runs Python's signal handlers.
     TAKEN = 3  # Whether a launch is using the workers.
     WANTED = 4  # When a launch last had use for them.
+
+
+class Interrupts(IntEnum):
+    """How Ctrl-C reaches running tasks. It outlasts a fork, as signal handlers do."""
+
+    STOP = 0  # The stop word of the main thread's calls,
+    NEVER = 1  # and of all others.
+    CHECKED = 2  # When a call last saw to the handler.
+    HANDLER = 3  # Python's native one, once it is known.
+    GETSIGNAL = 4  # The rest are objects of the module `_signal`.
+    SIGINT = 5
+    DEFAULT = 6
 
 
 class Descriptor(IntEnum):

@@ -91,7 +91,8 @@ def raise_failure(
 ) -> None:
     number, *details = memoryview(status).cast("q")
     if number == OUT_OF_MEMORY:
-        raise Error(f"error: {name} ran out of memory for its scratch buffers")
+        message = f"{name} ran out of memory for its scratch buffers"
+        raise KernelError("RUN/004", message, spans[0] if spans else None)
     site = Site(*sites[number - 1])
     raise KernelError(site.code, site.message.format(*details), spans[site.origin])
 

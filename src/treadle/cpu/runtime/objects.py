@@ -7,7 +7,8 @@ extension module, so they are fixed for all of NumPy 2 (`ndarraytypes.h`).
 
 from __future__ import annotations
 
-from treadle.cpu.runtime.layout import STATUS_WORDS, STOPPED, Foreign, Kind, Rule
+from treadle.codegen.services import STOPPED
+from treadle.cpu.runtime.layout import STATUS_WORDS, Foreign, Kind, Rule
 from treadle.cpu.runtime.native import Function, Unit, Word
 
 # Indices of words.
@@ -62,7 +63,8 @@ def conclude(code: Function, status: Word, fail: Word) -> None:
     """Gives a new reference to None, or null once the Python function `fail` has raised."""
     with code.when(status[0].equals(0)):
         code.give(none(code))
-    code.require(status[0].differs(STOPPED))
+    with code.when(status[0].equals(STOPPED)):
+        code.give(code.call("raise_interrupt"))
     words = code.call("PyBytes_FromStringAndSize", status, 8 * STATUS_WORDS)
     code.require(words)
     code.call("PyObject_CallOneArg", fail, words)

@@ -15,8 +15,8 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from treadle.codegen.services import SCRATCH
-from treadle.cpu.runtime import arenas
+from treadle.codegen.services import SCRATCH, STOP
+from treadle.cpu.runtime import arenas, interrupts
 from treadle.cpu.runtime.layout import COST_SCALE, LINE, STATUS_WORDS, Pool
 from treadle.cpu.runtime.native import Function, Unit, Word
 from treadle.cpu.runtime.system import now, pause, prefetch, sleep_while, wake
@@ -44,13 +44,14 @@ class Job(IntEnum):
     THREADS = 3
     FIRST_RANGE = 4  # In tasks.
     LARGEST_RANGE = 5
-    LOCK = 6  # Guards STATUS and changes of LIMIT.
+    STOP = 6  # The address of the stop word.
     POLLED = 7  # When the call began, or last looked at signals.
     THREAD_STATE = 8  # Python's, once the GIL is released.
-    STATUS = 9  # The first of the status words of the lowest failure.
+    LOCK = 9  # Guards STATUS and changes of LIMIT.
+    STATUS = 10  # The first of the status words of the lowest failure.
 
 
-JOB_WORDS = Job.STATUS + STATUS_WORDS
+JOB_WORDS = Job.STATUS + STOP + 1
 
 
 class _Slot(IntEnum):
@@ -82,7 +83,8 @@ def begin(code: Function) -> Word:
     # Workers read it, so it is padded to keep it apart from the rest of the caller's stack.
     job = code.stack(JOB_WORDS + LINE // 4) + LINE
     job[Job.LOCK] = job[Job.THREAD_STATE] = 0
-    job[Job.POLLED] = now(code)
+    time = job[Job.POLLED] = now(code)
+    job[Job.STOP] = interrupts.stop_word(code, time)
     return job
 
 
@@ -128,8 +130,8 @@ def launch(code: Function, memory: Word, job: Word, tasks: Word, began: Word) ->
 
 
 def _attempt(code: Function, job: Word, first: Word, last: Word) -> None:
-    status = code.stack(SCRATCH + 1)
-    status[SCRATCH] = code.address("scratch")
+    status = code.stack(STOP + 1)
+    status[SCRATCH], status[STOP] = code.address("scratch"), job[Job.STOP]
     for at in range(STATUS_WORDS):
         status[at] = 0
     job[Job.RUN].invoke(status, job[Job.ARGUMENTS], first, last)
@@ -149,13 +151,13 @@ def _fail(code: Function, job: Word, first: Word, status: Word) -> None:
 def attend(code: Function, job: Word, time: Word) -> None:
     """What the caller owes Python between the ranges of a launch that has run long."""
     code.call("release_gil", job)
-    is_main = code.call("pthread_self").equals(code.address("pool")[Pool.MAIN_THREAD])
-    with code.when(is_main & (time - job[Job.POLLED] > _POLL)):
+    with code.when(interrupts.is_main(code) & (time - job[Job.POLLED] > _POLL)):
         job[Job.POLLED] = time
         code.call("PyEval_RestoreThread", job[Job.THREAD_STATE])
         # A handler may call a kernel, which must not get the scratch that this call is using.
         with arenas.set_aside(code), code.when(code.call("PyErr_CheckSignals") << 32):
             job.update(Job.LIMIT, "min", INTERRUPTED)
+            interrupts.stop(code)
         job[Job.THREAD_STATE] = code.call("PyEval_SaveThread")
 
 

@@ -6,16 +6,26 @@ import ctypes
 import os
 import signal
 import threading
+from importlib import import_module
 
 from treadle.codegen.cache import cached
 from treadle.codegen.jit import Library, compile_object
 from treadle.codegen.target import host_target
-from treadle.cpu.runtime.layout import LINE, Pool
+from treadle.cpu.runtime.layout import LINE, Interrupts, Pool
 from treadle.support.cores import thread_count as thread_count
 from treadle.support.errors import Error
 
 _STACK_BYTES = 16 << 20
-_SYMBOLS = ("method", "dispatcher", "pool", "worker", "foreign", "open_arenas", "forget_arenas")
+_SYMBOLS = (
+    "method",
+    "dispatcher",
+    "pool",
+    "worker",
+    "foreign",
+    "open_arenas",
+    "forget_arenas",
+    "interrupts",
+)
 _PROCEDURE = ctypes.PYFUNCTYPE(ctypes.c_int)
 
 _lock = threading.RLock()
@@ -31,6 +41,7 @@ def runtime() -> Library:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
             if _PROCEDURE(library["open_arenas"])():
                 raise Error("error: the process has no thread-local storage left for Treadle")
+            _introduce_signals(library)
             _library = library
         if not _pool(_library)[Pool.THREADS]:
             _start(_library, thread_count())
@@ -42,6 +53,14 @@ def _compile() -> bytes:
 
     target = host_target()
     return compile_object(runtime_text(target.architecture), target, _SYMBOLS, quick=True)
+
+
+def _introduce_signals(library: Library) -> None:
+    """`signal.getsignal` is written in Python, where a signal handler could raise."""
+    native = import_module("_signal")
+    state = (ctypes.c_uint64 * len(Interrupts)).from_address(library["interrupts"])
+    state[Interrupts.GETSIGNAL], state[Interrupts.SIGINT] = id(native.getsignal), id(native.SIGINT)
+    state[Interrupts.DEFAULT] = id(native.default_int_handler)
 
 
 def _pool(library: Library) -> ctypes.Array[ctypes.c_uint64]:

@@ -1,0 +1,69 @@
+"""The stop word, through which Ctrl-C ends tasks that are under way.
+
+Python's signal handlers cannot run in the middle of a task, so a native one stands in front of
+Python's own and sets the word. A stopped task cannot go on, so ours stands there only while Ctrl-C
+is sure to raise `KeyboardInterrupt`. `signal.signal` removes it, and a later call puts it back.
+"""
+
+from __future__ import annotations
+
+from signal import SIGINT
+
+from treadle.cpu.runtime.layout import Interrupts, Pool
+from treadle.cpu.runtime.native import Function, Unit, Word
+
+_RECHECK = 1_000_000  # Nanoseconds between looks at the handler, each of which is a system call.
+_SIGACTION_WORDS, _SIG_IGN = 19, 1  # The handler is the first word.
+
+
+def define(unit: Unit) -> None:
+    unit.record("interrupts", len(Interrupts))
+    for body in (_install, _on_interrupt, raise_interrupt):
+        unit.define(body)
+
+
+def is_main(code: Function) -> Word:
+    return code.call("pthread_self").equals(code.address("pool")[Pool.MAIN_THREAD])
+
+
+def stop_word(code: Function, time: Word) -> Word:
+    """The address that the tasks of a call watch. As in Python, only the main thread is stopped.
+
+    The calling function gives null, with an exception set, for a Ctrl-C that Python has yet to see.
+    """
+    state, main = code.address("interrupts"), is_main(code)
+    pressed = state[Interrupts.STOP].differs(0)
+    with code.when(main & (pressed | (time - state[Interrupts.CHECKED] > _RECHECK))):
+        state[Interrupts.STOP], state[Interrupts.CHECKED] = 0, time
+        code.call("_install")
+        code.require((code.call("PyErr_CheckSignals") << 32).equals(0))
+    return state + code.select(main, 8 * Interrupts.STOP, 8 * Interrupts.NEVER)
+
+
+def stop(code: Function) -> None:
+    code.address("interrupts").release(Interrupts.STOP, 1)
+
+
+def _install(code: Function) -> None:
+    state, action = code.address("interrupts"), code.stack(_SIGACTION_WORDS)
+    code.call("sigaction", int(SIGINT), 0, action)
+    handler, pythons = action[0], state[Interrupts.HANDLER]
+    # Any other handler is ours, or may call ours.
+    code.require(code.select(pythons, handler.equals(pythons), handler > _SIG_IGN))
+    chosen = code.call("PyObject_CallOneArg", state[Interrupts.GETSIGNAL], state[Interrupts.SIGINT])
+    code.call("Py_DecRef", chosen)
+    code.require(chosen.equals(state[Interrupts.DEFAULT]))
+    state[Interrupts.HANDLER], action[0] = handler, code.address("_on_interrupt")
+    code.call("sigaction", int(SIGINT), action, 0)
+
+
+def _on_interrupt(code: Function, number: Word, details: Word, context: Word) -> None:
+    code.address("interrupts")[Interrupts.HANDLER].invoke(number, details, context)
+    stop(code)
+
+
+def raise_interrupt(code: Function) -> None:
+    """Sets the exception of a call that was stopped, unless a signal handler has raised one."""
+    code.require(code.call("PyErr_Occurred").equals(0))
+    code.require((code.call("PyErr_CheckSignals") << 32).equals(0))
+    code.call("PyErr_SetNone", code.external("PyExc_KeyboardInterrupt")[0])
