@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from treadle.amdgpu.chips import CHIPS, DEFAULT_CHIP, Chip
-from treadle.amdgpu.formats import ASSEMBLY_SUFFIXES, MAGICS
+from treadle.amdgpu.formats import ASSEMBLY_SUFFIXES, MAGICS, size_limit
 from treadle.amdgpu.objects import CodeObject
 from treadle.amdgpu.objects.bundles import Member, members
 from treadle.support.errors import Error
-from treadle.support.files import read_bytes, read_source
+from treadle.support.files import decode_source, read_bytes
 from treadle.support.source import Span
 
 
@@ -48,12 +48,13 @@ def open_code(
     path: str | os.PathLike[str], chip: Chip | None = None, data: bytes | None = None
 ) -> CodeFile:
     """`chip` is for assembly that names none. `data` is the file, if it has been read."""
-    name, data = os.fspath(path), read_bytes(path) if data is None else data
+    name = os.fspath(path)
+    data = read_bytes(name, size_limit(name)) if data is None else data
     if data.startswith(MAGICS) or not name.lower().endswith(ASSEMBLY_SUFFIXES):
         return CodeFile(name, members(data, name), {})
     from treadle.amdgpu.assembler import Options, assemble
 
-    assembly = assemble(read_source(path), Options(default_chip=chip or DEFAULT_CHIP))
+    assembly = assemble(decode_source(data, name), Options(default_chip=chip or DEFAULT_CHIP))
     return CodeFile(name, members(assembly.data, name), assembly.spans())
 
 

@@ -5,9 +5,15 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
+from treadle.support.files import MAX_BINARY, MAX_SOURCE
+
 ASSEMBLY_SUFFIXES = (".s", ".asm", ".amdgcn")
 BUNDLE, COMPRESSED_BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
 MAGICS = (b"\x7fELF", BUNDLE, COMPRESSED_BUNDLE)
+
+
+def size_limit(path: str) -> int:
+    return MAX_SOURCE if path.lower().endswith(ASSEMBLY_SUFFIXES) else MAX_BINARY
 
 
 def holds_code(path: str) -> bool:

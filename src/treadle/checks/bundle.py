@@ -6,8 +6,8 @@ import os
 from collections import Counter
 from urllib.parse import quote
 
-from treadle.checks.reports import Report, encode, make_folder
-from treadle.support.files import write_atomically
+from treadle.checks.reports import Report, encode
+from treadle.support.files import make_folder, write_atomically
 
 _COUNTED = (
     "fixture_read",

@@ -10,10 +10,9 @@ import os
 
 import numpy as np
 
-from treadle.checks.reports import make_folder
 from treadle.checks.tensors import Tensor
 from treadle.support.errors import Error
-from treadle.support.files import write_atomically
+from treadle.support.files import make_folder, write_atomically
 
 
 def mapped(path: str) -> Tensor:

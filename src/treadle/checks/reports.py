@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from treadle.checks.plan import Case, Issue
-from treadle.support.errors import Error
 
 Report = dict[str, Any]
 
@@ -18,13 +16,6 @@ _LOGICAL = ("candidate_id", "candidate_index")
 def encode(report: Report) -> bytes:
     """One line of strict JSON. Tensor elements, which may be NaN, appear only inside strings."""
     return json.dumps(report, allow_nan=False, separators=(",", ":")).encode() + b"\n"
-
-
-def make_folder(path: str) -> None:
-    try:
-        os.makedirs(path, exist_ok=True)
-    except OSError as error:
-        raise Error(f"{path}: error: cannot make the folder: {error.strerror}") from None
 
 
 def correctness(cases: Sequence[Case], samples: list[Report], issues: Sequence[Issue]) -> Report:

@@ -46,7 +46,7 @@ def add_checking(parser: argparse.ArgumentParser, upstream: bool) -> None:
     add("--sample", type=at_least(-1), default=-1, metavar="N", help="only this sample, from 0")
     add(
         "--max-samples-per-case",
-        type=at_least(1),
+        type=at_least(1, 1_000_000),
         default=MAX_SAMPLES,
         metavar="N",
         help=f"cut each plan after N samples (default {MAX_SAMPLES})",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import gc
-import os
 import sys
 
 from treadle.cli.options import protect_inputs
@@ -85,7 +84,7 @@ def _process(path: str, args: argparse.Namespace, as_json: bool) -> dict[str, ob
         output = encode(module, args)
         difference = None
         if is_text and module.source and not wants_bytecode(args):
-            difference = _difference(module.source, output.decode(), path)
+            difference = None if data == output else _difference(module.source, output.decode())
         if args.in_place and difference:
             write_atomically(path, output)
         elif as_json and not (args.check or args.in_place) and args.output in (None, "-"):
@@ -107,13 +106,10 @@ def _process(path: str, args: argparse.Namespace, as_json: bool) -> dict[str, ob
     return record
 
 
-def _difference(source: Source, canonical: str, path: str) -> SourceError | None:
-    """Where a file first departs from its canonical text, if it does."""
+def _difference(source: Source, canonical: str) -> SourceError:
+    """Where a file first departs from its canonical text."""
     text = source.text
-    if text == canonical:
-        # Reading drops a byte order mark and the CR of each CRLF, which the size still shows.
-        if path == "-" or not os.path.isfile(path) or os.path.getsize(path) == len(text.encode()):
-            return None
+    if text == canonical:  # Reading has hidden the difference.
         at, wanted = 0, "LF line ends and no byte order mark"
     else:
         pairs = enumerate(zip(text, canonical, strict=False))

@@ -73,13 +73,15 @@ def symbol(text: str) -> str:
     return text.removeprefix("@")
 
 
-def at_least(least: int) -> Callable[[str], int]:
+def at_least(least: int, most: int | None = None) -> Callable[[str], int]:
     """The type of a flag that takes a whole number."""
 
     def integer(text: str) -> int:
         number = int(text)
         if number < least:
             raise argparse.ArgumentTypeError(f"found {number}, wanted {least} or more")
+        if most is not None and number > most:
+            raise argparse.ArgumentTypeError(f"found {number}, and the limit is {most:,}")
         return number
 
     return integer

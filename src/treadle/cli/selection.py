@@ -37,10 +37,11 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
 
 def select_nvidia(args: argparse.Namespace) -> Selection | None:
     """The chosen kernels, or None for an AMD file. Its bytes are kept in `args.data`."""
+    from treadle.amdgpu.formats import size_limit
     from treadle.sass.containers import CodeFile
     from treadle.sass.containers.files import MAGICS
 
-    args.data = map_bytes(args.file)
+    args.data = map_bytes(args.file, size_limit(args.file))
     if _is_amd(args):
         return None
     if not args.data[:8].startswith(MAGICS):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import errno
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from treadle.support.errors import Error
 from treadle.support.files import write_atomically
 from treadle.support.version import __version__
 
+OUT_OF_MEMORY = "error: there is not enough memory for this input"
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -36,6 +38,8 @@ def run_tool(
     `configure` adds with `store_true` may be written `--name=true` or `--name=false` as well.
     """
     argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8 in any locale, as files are.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     parser = argparse.ArgumentParser(prog=prog, allow_abbrev=False, formatter_class=_Formatter)
     parser.add_argument("--version", action="version", version=f"treadle {__version__}")
     parser.set_defaults(
@@ -56,6 +60,9 @@ def run_tool(
         return int(stop.code or 0)
     except Error as error:
         print(error, file=sys.stderr)
+        return 1
+    except MemoryError:
+        print(OUT_OF_MEMORY, file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
-import tempfile
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from treadle.support.errors import Error
 from treadle.support.extras import missing_extra
+from treadle.support.files import scratch_folder
 
 
 @cache
@@ -39,7 +39,7 @@ def ptxas_identity() -> tuple[str, int, int]:
 
 def assemble(ptx: bytes, chip: str, *options: str) -> bytes:
     """A product and a sum are fused only where the PTX has `fma`."""
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder("ptxas") as folder:
         Path(folder, "k.ptx").write_bytes(ptx)
         command = [
             find_ptxas(),

@@ -12,8 +12,9 @@ from treadle.support.errors import Error, SourceError
 from treadle.support.files import read_source
 from treadle.support.source import Span
 
-_STRING = r'"(?:[^"\\\n]|\\.)*+"'
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*(?:.|\n)*?\*/")
+# A string or comment that is never closed matches too, and is kept, so that it is scanned once.
+_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_COMMENT = re.compile(rf"//[^\n]*|/\*(?s:.*?)\*/|({_STRING}|/\*(?s:.*))")
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[}}\]])")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from treadle.ir.core import Block, Op
-from treadle.support.errors import Error
+from treadle.support.errors import Error, Unsupported
 
 
 class Kernel(NamedTuple):
@@ -25,7 +25,10 @@ class Kernel(NamedTuple):
 
     @property
     def export_name(self) -> str:
-        return str(self.op.get("export_symbol") or self.name)
+        name = str(self.op.get("export_symbol") or self.name)
+        if "\0" in name or name.startswith("llvm."):
+            raise Unsupported(f"machine code cannot have the name {name!r}", self.op.span)
+        return name
 
     @property
     def host(self) -> Block:

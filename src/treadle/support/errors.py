@@ -28,7 +28,7 @@ class SourceError(Error):
         self.notes = notes
 
     def __str__(self) -> str:
-        parts = [_located(f"error: {self.message} [{self.code}]", self.span)]
+        parts = [_located(f"error: {_shortened(self.message)} [{self.code}]", self.span)]
         parts += [_located(f"note: {text}", span) for text, span in self.notes]
         return "\n".join(parts)
 
@@ -42,6 +42,11 @@ class Unsupported(SourceError):
 
 class KernelError(SourceError):
     """A fault while a kernel runs, such as an access out of bounds."""
+
+
+def _shortened(message: str) -> str:
+    """A message may quote a word of the source, which may be of any length."""
+    return message if len(message) < 5000 else f"{message[:1000]} ... {message[-1000:]}"
 
 
 def _located(text: str, span: Span | None) -> str:

@@ -7,11 +7,14 @@ import mmap
 import os
 import stat
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from treadle.support.errors import Error
 from treadle.support.source import Source
+
+MAX_SOURCE, MAX_BINARY = 256 << 20, 16 << 30
+_PIECE = 1 << 20
 
 
 def read_source(path: str | os.PathLike[str]) -> Source:
@@ -30,22 +33,50 @@ def decode_source(data: bytes, name: str) -> Source:
         raise Error(f"{name}: error: not UTF-8 text (byte {error.start})") from None
 
 
-def read_bytes(path: str | os.PathLike[str]) -> bytes:
+def read_bytes(path: str | os.PathLike[str], limit: int = MAX_SOURCE) -> bytes:
     """The contents of a file, or of standard input for `-`."""
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-            return file.read()
+            pieces, size = [], os.fstat(file.fileno()).st_size
+            wanted, total = size + 1, 0  # A pipe tells its size only by ending.
+            while max(size, total) <= limit:
+                if not (piece := file.read(wanted)):
+                    return b"".join(pieces)
+                pieces.append(piece)
+                wanted, total = _PIECE, total + len(piece)
     except OSError as error:
         raise Error(f"{os.fspath(path)}: error: cannot read the file: {error.strerror}") from None
+    raise Error(
+        f"{display_name(path)}: error: the file is larger than the limit of {limit >> 20:,} MiB"
+    )
 
 
-def map_bytes(path: str | os.PathLike[str]) -> bytes | mmap.mmap:
+def map_bytes(path: str | os.PathLike[str], limit: int = MAX_BINARY) -> bytes | mmap.mmap:
     """The same, but a file is mapped, so that only the parts that are used get read."""
-    if path != "-" and os.path.isfile(path):
+    if path != "-" and os.path.isfile(path) and os.path.getsize(path) <= limit:
         # An empty file cannot be mapped; whatever else goes wrong, reading reports it.
         with suppress(OSError, ValueError), open(path, "rb") as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return read_bytes(path)
+    return read_bytes(path, limit)
+
+
+def make_folder(path: str) -> None:
+    try:
+        os.makedirs(path, exist_ok=True)
+    except OSError as error:
+        raise Error(f"{path}: error: cannot make the folder: {error.strerror}") from None
+
+
+@contextmanager
+def scratch_folder(user: str) -> Iterator[str]:
+    """A temporary folder for a program that we run, which messages call `user`."""
+    from tempfile import TemporaryDirectory
+
+    try:
+        with TemporaryDirectory(prefix="treadle-") as folder:
+            yield folder
+    except OSError as error:
+        raise Error(f"error: cannot run {user} in a temporary folder: {error}") from None
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:

@@ -138,7 +138,7 @@ class Reader:
 
     def find(self, operand: Span) -> str:
         """A file that the source names: beside it, in the working folder, or in an -I folder."""
-        name = string_of(operand).decode(errors="replace")
+        name = os.fsdecode(string_of(operand))
         for folder in (os.path.dirname(operand.source.path), "", *self.folders):
             if os.path.isfile(path := os.path.join(folder, name)):
                 self.files.append(path)

@@ -5,6 +5,7 @@ The formats are those of "Clang Offload Bundler" in clang's documentation.
 
 from __future__ import annotations
 
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from treadle.support.elf import Damaged, Elf, printable
 from treadle.support.errors import Error
 
 MAX_UNPACKED = 1 << 32
+_NOT_ZERO = re.compile(rb"[^\0]")
 # After the magic, by version: the method, the whole size (not in 1), the unpacked size, a hash.
 _HEADERS = {1: "<6xHI8s", 2: "<6xHII8s", 3: "<6xHQQ8s"}
 _ZLIB, _ZSTD = 0, 1
@@ -47,26 +49,29 @@ def members(data: bytes, path: str) -> list[Member]:
     return found
 
 
-def _bundles(data: bytes, path: str) -> Iterator[Member]:
+def _bundles(whole: bytes, path: str) -> Iterator[Member]:
     """Bundles follow one another, with zeros between."""
-    while data := data.lstrip(b"\0"):
+    at = 0
+    while start := _NOT_ZERO.search(whole, at):
+        data = memoryview(whole)[start.start() :]
+        is_packed = data[: len(COMPRESSED_BUNDLE)] == COMPRESSED_BUNDLE
         try:
-            plain, end = _unpack(data, path) if data.startswith(COMPRESSED_BUNDLE) else (data, 0)
+            plain, end = _unpack(data, path) if is_packed else (data, 0)
             found, plain_end = _entries(plain, path)
         except (struct.error, OverflowError):
             raise Damaged(path, "a bundle's header is cut short") from None
         yield from found
-        data = data[end or plain_end :]
+        at = start.start() + (end or plain_end)
 
 
-def _entries(data: bytes, path: str) -> tuple[list[Member], int]:
-    if not data.startswith(BUNDLE):
+def _entries(data: bytes | memoryview, path: str) -> tuple[list[Member], int]:
+    if data[: len(BUNDLE)] != BUNDLE:
         raise Damaged(path, "there is something other than a bundle among the bundles")
     (count,) = struct.unpack_from("<Q", data, len(BUNDLE))
     found, at, end = [], len(BUNDLE) + 8, 0
     for _ in range(count):
         offset, size, length = struct.unpack_from("<QQQ", data, at)
-        name = data[at + 24 : at + 24 + length].decode(errors="replace")
+        name = bytes(data[at + 24 : at + 24 + length]).decode(errors="replace")
         at, end = at + 24 + length, max(end, offset + size)
         if max(at, end) > len(data):
             raise Damaged(path, f"a bundle would end at byte {max(at, end)} of {len(data)}")
@@ -76,7 +81,7 @@ def _entries(data: bytes, path: str) -> tuple[list[Member], int]:
     return found, max(at, end)
 
 
-def _unpack(data: bytes, path: str) -> tuple[bytes, int]:
+def _unpack(data: memoryview, path: str) -> tuple[bytes, int]:
     """The plain bundle, and where the compressed one ends."""
     from hashlib import md5
 
@@ -87,8 +92,10 @@ def _unpack(data: bytes, path: str) -> tuple[bytes, int]:
         raise Error(f"{path}: error: a compressed bundle of version {version} is not supported")
     method, *total, size, digest = struct.unpack_from(_HEADERS[version], data)
     start, end = struct.calcsize(_HEADERS[version]), total[0] if total else len(data)
-    if method not in (_ZLIB, _ZSTD) or not start < end <= len(data) or size > MAX_UNPACKED:
+    if method not in (_ZLIB, _ZSTD) or not start < end <= len(data):
         raise Damaged(path, "a compressed bundle's header does not fit the file")
+    if size > MAX_UNPACKED:
+        raise Error(f"{path}: error: a bundle unpacks to {size} bytes, and the limit is 4 GiB")
     try:
         if method == _ZLIB:
             stream = zlib.decompressobj()
@@ -105,7 +112,7 @@ def _unpack(data: bytes, path: str) -> tuple[bytes, int]:
     return plain, end
 
 
-def _frame_size(data: bytes) -> int:
+def _frame_size(data: memoryview) -> int:
     """Version 1 does not say where it ends, so only the stream can."""
     import zstandard
 

@@ -66,6 +66,7 @@ class Builder:
     def __init__(self) -> None:
         self.root = self.scope = Scope(None)
         self.span: Span | None = None
+        self.inlined = 0  # Calls of helpers.
         self.dimensions: dict[str, Value] = {}
         self.inputs: dict[Value, list[Value]] = {}  # Each `I.In` view, and the bounds read from it.
         self.sizes: set[Value] = set()

@@ -54,6 +54,7 @@ _SKIP, _STOP, _RETURNED, _RESULT = "<skip>", "<stop>", "<returned>", "<result>"
 _RUNNING = {_SKIP: False, _STOP: False, _RETURNED: False}
 _EXITS = (ast.Continue, ast.Break, ast.Return)
 _DEEPEST = 32
+_MOST_CALLS = 20_000
 
 
 class Frame(Expressions):
@@ -80,6 +81,10 @@ class Frame(Expressions):
         span = self.b.span
         if self.depth == _DEEPEST:
             raise mistake(CONTROL, f"helpers are inlined, so '{helper.name}' cannot call itself")
+        self.b.inlined += 1
+        if self.b.inlined > _MOST_CALLS:
+            message = f"this kernel inlines more calls of helpers than the limit of {_MOST_CALLS:,}"
+            raise mistake(CONTROL, message)
         try:
             return Frame(self.b, helper, names, self.depth + 1).run()
         except SourceError as error:

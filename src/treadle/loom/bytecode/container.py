@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from treadle.support.errors import Error
+from treadle.support.files import MAX_SOURCE
 
 MAGIC = b"\x89TLB\r\n\x1a\n"  # As in PNG, this shows a transfer that took the file for text.
 VERSION = 1
 SUFFIX = ".loombc"
-SECTION_LIMIT = 1 << 30
+SECTION_LIMIT = MAX_SOURCE
 
 _UPSTREAM = b"LOOM"
 _CHECKED = len(MAGIC) + 4  # The checksum covers all that follows it.
@@ -65,8 +66,12 @@ def section(data: bytes, path: str, number: int) -> bytes:
         content = inflater.decompress(packed, SECTION_LIMIT + 1)
     except zlib.error:
         raise damaged(path, "a section does not decompress") from None
+    if len(content) > SECTION_LIMIT:
+        raise Error(
+            f"{path}: error: it unpacks to more than the limit of {SECTION_LIMIT >> 20} MiB"
+        )
     if not inflater.eof:
-        raise damaged(path, "a section is unfinished, or too large")
+        raise damaged(path, "a section is unfinished")
     return content
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import subprocess
-import tempfile
 from importlib import metadata
 from pathlib import Path
 
 from treadle.codegen.target import Target
 from treadle.support.errors import Error
 from treadle.support.extras import missing_extra
+from treadle.support.files import scratch_folder
 
 SERIES = "1.3."  # The language changes from one minor release to the next.
 SOURCE = "kernel.mojo"
@@ -43,7 +43,7 @@ def build(source: str, target: Target, form: str, lines: bool = False) -> bytes:
     options += ["--debug-level", "line-tables"] * lines
     if target.name != "cpu":
         options += ["--target-triple", target.triple, "--target-cpu", target.cpu]
-    with tempfile.TemporaryDirectory(prefix="treadle-") as folder:
+    with scratch_folder("Mojo's compiler") as folder:
         Path(folder, SOURCE).write_text(source, "utf-8")
         settings = {
             "MODULAR_MOJO_MAX_PACKAGE_ROOT": root,
