@@ -89,7 +89,7 @@ class Notation(dict[OpKind, Format]):
                 elements.ListTypes if f"%{name}..." in str(kind.format) else elements.OperandType
             )(name)
         if piece.startswith(" => "):
-            return _Implied([self.types.get(text) or text[2:-1] for text in piece[4:].split(", ")])
+            return Implied([self.types.get(text) or text[2:-1] for text in piece[4:].split(", ")])
         if sigil != "$":
             entries = [entry.partition(":") for entry in piece.strip(" {}").split(", ")]
             return elements.Dictionary({key: self._kind(text) for key, _, text in entries})
@@ -103,7 +103,7 @@ class Notation(dict[OpKind, Format]):
         return self.kinds.get(text) or elements.choice(tuple(text.split("|")))
 
 
-class _Implied(Element):
+class Implied(Element):
     """Result types that are fixed, or that an operand gives."""
 
     def __init__(self, types: list[Any]) -> None:

@@ -8,13 +8,15 @@ from typing import Any
 
 import msgpack
 
-from treadle.ir.core import Block, Module, Op, Region, Value
+from treadle.ir.core import Block, Module, Op, Region, Type, Value
 from treadle.ir.lexer import Trivia
 from treadle.ir.literals import Float, Symbol, Word
 from treadle.ir.parser import UNTYPED, Margins
 from treadle.ir.table import OpKind
 from treadle.loom.bytecode.container import damaged, section
+from treadle.loom.bytecode.soundness import check_op, require
 from treadle.loom.dialects import OPS
+from treadle.loom.text.syntax import ARITIES
 from treadle.loom.types import BUFFER, SCALARS, Encoding, Opaque, Predicate, Shaped
 from treadle.loom.verifier import verify
 from treadle.support.errors import Error
@@ -34,7 +36,7 @@ def from_bytecode(data: bytes, path: str) -> Module:
     """`path` names the bytecode in messages. Each op's span is in its author's file."""
     with _distrusting(path):
         body = msgpack.unpackb(section(data, path, 1), use_list=False)
-        sources = [Source(*source) for source in body["sources"]]
+        sources = [Source(*map(_text, source)) for source in body["sources"]]
         reader = _Reader([_form(path, *form) for form in body["forms"]])
         aliases = tuple((_trivia(t), name, reader.item(item)) for t, name, item in body["aliases"])
         module = Module([reader.symbol(sources, *record) for record in body["symbols"]])
@@ -62,7 +64,16 @@ def _form(path: str, name: str, operands: tuple[str, ...], attributes: tuple[str
 
 
 def _trivia(record: Any) -> Trivia | None:
-    return None if record is None else Trivia(*record)
+    if record is None:
+        return None
+    trivia = Trivia(*record)
+    require(type(trivia.blank) is bool and all(line.startswith("//") for line in trivia.comments))
+    return trivia
+
+
+def _text(record: Any) -> str:
+    require(type(record) is str)
+    return str(record)
 
 
 class _Reader:
@@ -70,14 +81,17 @@ class _Reader:
         self.forms = forms
         self.values: list[Value] = []
         self.blocks: dict[int, Block] = {}
+        self.shapes: set[tuple[Any, ...]] = set()  # Of the ops that were checked.
+        self.filled: set[int] = set()
         self.source: Source | None = None
         self.origin = 0
 
     def symbol(self, sources: list[Source], place: Any, values: Any, types: Any, op: Any) -> Op:
         self.source, self.origin = (sources[place[0]], place[1]) if place else (None, 0)
-        self.values = [Value(UNTYPED, name) for name, _ in values]
-        self.blocks = {}
+        self.values = [Value(UNTYPED, name if name is None else _text(name)) for name, _ in values]
+        self.blocks, self.filled = {}, set()
         types = [self.item(type) for type in types]
+        require(all(isinstance(type, Type) for type in types))
         for value, record in zip(self.values, values, strict=True):
             value.type = types[record[1]]
         return self.ops([op])[0]
@@ -95,20 +109,26 @@ class _Reader:
                 result.op = op
             op.attrs = dict(zip(names, map(item, attributes), strict=True)) if names else {}
             op.regions = [Region(*map(self.block, each)) for each in regions] if regions else ()
-            op.trivia = trivia and Trivia(*trivia)
+            op.trivia = None if trivia is None else _trivia(trivia)
             if start is None or source is None:
                 op.span = None
             else:
                 op.span = tuple.__new__(Span, (source, origin + start, origin + start + length))
             if moved is not None:
                 _rearrange(op, moved)
+            shape = form, len(operands), len(results), len(regions), attributes
+            if regions or shape not in self.shapes:
+                self.shapes.add(shape)
+                check_op(op)
             ops.append(op)
         return ops
 
     def block(self, record: Any) -> Block:
         number, label, before, after, args, ops = record
         block = self.blocks.setdefault(number, Block())
-        block.label = label
+        require(number not in self.filled)
+        self.filled.add(number)
+        block.label = label if label is None else _text(label)
         block.args = [self.values[arg] for arg in args]
         block.ops = self.ops(ops)
         if before or after:
@@ -127,19 +147,23 @@ class _Reader:
                 return SCALARS[name]
             case "shaped", form, shape, element, layout, align:
                 sizes = [*map(self.item, shape)]
+                require(all(isinstance(size, int | Value) for size in sizes))
                 return Shaped(form, sizes, SCALARS[element], self.item(layout), align)
             case "opaque", text:
-                return BUFFER if text == BUFFER.text else Opaque(text)
+                return BUFFER if text == BUFFER.text else Opaque(_text(text))
             case "predicate", name, arguments:
+                require(ARITIES[name] == len(arguments))
                 return Predicate(name, tuple(map(self.item, arguments)))
             case "float", number, text:
                 spelled = Float(number)
-                spelled.text = text
+                spelled.text = _text(text)
                 return spelled
             case "dict", entries:
-                return {key: self.item(value) for key, value in entries}
+                return {_text(key): self.item(value) for key, value in entries}
             case "encoding", family, entries:
-                return Encoding(family, tuple((key, self.item(value)) for key, value in entries))
+                return Encoding(
+                    _text(family), tuple((_text(key), self.item(value)) for key, value in entries)
+                )
             case "word", text:
                 return Word(text)
             case "symbol", text:

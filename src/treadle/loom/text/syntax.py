@@ -30,7 +30,7 @@ _DIMENSION = re.compile(r"([0-9]+)\s*x|\[\s*(%[^\s\]]*)\s*\]\s*x|(\w+)")
 _PLAIN: dict[str, Type] = {**SCALARS, "buffer": BUFFER}
 _ROLES = ("layout", "schema", "storage", "transform")
 _DENSE = Encoding("encoding.layout.dense")
-_ARITIES = {
+ARITIES = {
     **dict.fromkeys(("eq", "ne", "lt", "le", "gt", "ge", "ult", "ule", "mul", "min", "max"), 2),
     **dict.fromkeys(("pow2", "finite", "not_nan", "not_inf"), 1),
     "range": 3,
@@ -256,11 +256,11 @@ class LoomParser(Parser):
 
     def predicate(self) -> Predicate:
         at = self.at
-        name = self.choice(tuple(_ARITIES), "PARSE/013")
+        name = self.choice(tuple(ARITIES), "PARSE/013")
         arguments = self.sequence("(", self.index, ")")
-        if len(arguments) != _ARITIES[name]:
+        if len(arguments) != ARITIES[name]:
             message = (
-                f"found {counted(len(arguments), 'argument')}, but {name} takes {_ARITIES[name]}"
+                f"found {counted(len(arguments), 'argument')}, but {name} takes {ARITIES[name]}"
             )
             raise self.error("PARSE/031", message, at)
         return Predicate(name, tuple(arguments))
