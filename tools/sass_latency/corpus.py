@@ -17,34 +17,45 @@ MATRIX_KERNELS = ("*fmha_cutlass*", "*flash_bwd*")
 FLASH = ("*flash_fwd*",)
 
 
-def learnt_from(torch: str) -> Iterator[Kernel]:
+def learnt_from(torch: str, chip: str | None = None) -> Iterator[Kernel]:
     """None of these is among `accepted_on`."""
-    yield from chosen([torch], ["*flash*"])
-    yield from sampled(torch, MATRIX_KERNELS, 24)
+    yield from chosen(kernels_of(torch, chip), ["*flash*"])
+    yield from sampled(torch, MATRIX_KERNELS, 24, chip=chip)
 
 
-def accepted_on(torch: str, bitsandbytes: str) -> Iterator[Kernel]:
-    yield from open_code(bitsandbytes).select().kernels()
-    yield from sampled(torch, FLASH, 100)
+def accepted_on(torch: str, bitsandbytes: str, chip: str | None = None) -> Iterator[Kernel]:
+    yield from kernels_of(bitsandbytes, chip)
+    yield from sampled(torch, FLASH, 100, chip=chip)
 
 
-def sampled(path: str, globs: Sequence[str], count: int, seed: int = 0) -> Iterator[Kernel]:
+def kernels_of(path: str, chip: str | None, globs: Sequence[str] = ("*",)) -> Iterator[Kernel]:
+    """There may be none."""
+    file = open_code(path)
+    for module in file.modules:
+        if chip in (None, module.chip.rstrip("af")):
+            yield from (each for each in file.cubin(module).kernels if _matches(each, globs))
+
+
+def _matches(kernel: Kernel, globs: Iterable[str]) -> bool:
+    return any(fnmatchcase(kernel.name, glob) for glob in globs)
+
+
+def sampled(
+    path: str, globs: Sequence[str], count: int, seed: int = 0, chip: str | None = None
+) -> Iterator[Kernel]:
     """So many for each chip."""
-    selection = open_code(path).select(None, globs)
     places = defaultdict(list)
-    for place, kernel in enumerate(selection.kernels()):
+    for place, kernel in enumerate(kernels_of(path, chip, globs)):
         places[kernel.chip.rstrip("af")].append(place)
     taken = {p for own in places.values() for p in Random(seed).sample(own, min(count, len(own)))}
-    return (kernel for place, kernel in enumerate(selection.kernels()) if place in taken)
+    return (each for place, each in enumerate(kernels_of(path, chip, globs)) if place in taken)
 
 
-def chosen(paths: Iterable[str], held_out: Iterable[str] = ()) -> Iterator[Kernel]:
+def chosen(kernels: Iterable[Kernel], held_out: Sequence[str] = ()) -> Iterator[Kernel]:
     """A pair is an opcode with the next one, or with its own stall count."""
     seen: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((4096, 4096 + 16), bool))
-    for path in paths:
-        for kernel in open_code(path).select().kernels():
-            if any(fnmatchcase(kernel.name, glob) for glob in held_out):
-                continue
+    for kernel in kernels:
+        if not _matches(kernel, held_out):
             low, high = np.frombuffer(kernel.code, "<i8").reshape(-1, 2).T
             opcodes, known = low & 0xFFF, seen[kernel.chip.rstrip("af")]
             rows = np.concatenate([opcodes[:-1], opcodes])

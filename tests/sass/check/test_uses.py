@@ -247,6 +247,12 @@ def test_split_threads_share_their_uniform_registers():
     assert sorted(op["at"] // 16 for op in region) == list(range(6, 13))
 
 
+def test_a_bsync_does_not_wait_for_a_thread_that_yields():
+    text = edited(SPLIT, "after: EXIT", "after: UMOV UR9, 0x30\nSTS [R0+UR9], R0\nEXIT")
+    assert verdict(text, "UR9", "UR4") is None
+    assert "may be split" in verdict(edited(text, "other:", "other: YIELD\n"), "UR9", "UR4")
+
+
 def test_only_a_whole_warp_may_compute_in_uniform_registers():
     def declare(ops):
         return [MadeUniform(ops[8])]

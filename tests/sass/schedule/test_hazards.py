@@ -151,7 +151,8 @@ def test_code_for_sm_80_suits_both_kinds_of_double_precision():
     assert hazard(text, "sm_80") is None
     assert "needs 10" in hazard(edited(text, "{10", "{9"), "sm_80")
     assert "without waiting" in hazard(edited(text, " B0", ""), "sm_80")
-    assert hazard(edited(text, " B0", ""), "sm_90") is None
+    assert hazard(edited(text, " B0", "", " W0", ""), "sm_90") is None
+    assert "known only with a fixed latency" in hazard(text, "sm_90")
 
 
 def test_only_sm_75_has_stored_by_the_end_of_a_barrier():
@@ -183,6 +184,9 @@ def test_the_count_falls_with_the_registers_named():
     text = coded(edited(STORE, "R3", "R20"))
     finish(original_of(text), function)
     assert function.registers == 32
+    finish(original_of(text, registers=23), function)
+    assert function.registers == 32  # Someone chose that.
+    function.registers = 23
     finish(original_of(text, registers=23), function)
     assert function.registers == 6
 
@@ -236,3 +240,48 @@ def test_any_code_can_be_repaired(seed):
         check_hazards(function)
     once = finish_edited(function).code
     assert finish_edited(function).code == once
+
+
+def test_a_barrier_named_by_a_register_reads_it_late():
+    text = "{6 R0} BAR.ARV R2, R2; {15} NOP; {4 B0} MOV R2, RZ; EXIT"
+    assert hazard(text) is None
+    assert "writes R2 without waiting" in hazard(edited(text, " B0", ""))
+
+
+def test_a_shared_exchange_takes_one_tuple():
+    assert hazard("{2} ATOMS.CAS RZ, [R0], R2, R3; EXIT") is None
+    for pair in "R3, R4", "R2, R4":
+        assert "one aligned tuple" in hazard(f"{{2}} ATOMS.CAS RZ, [R0], {pair}; EXIT")
+
+
+def test_a_product_goes_on_only_with_a_whole_accumulator():
+    text = f"{{4}} HGMMA.64x16x16.F32 R8, gdesc[UR4], R8; {{4}} {PRODUCT}; EXIT"
+    assert hazard(text) is None
+    assert "reads R8" in hazard(edited(text, " R4", " R8"))
+
+
+def test_a_product_may_not_newly_overlap_a_factor():
+    text = coded("{15} HMMA.16816.F32 R4, R8, R12, RZ; EXIT")
+    with pytest.raises(Rejected, match="one of its own factors"):
+        check(original_of(text), function_of(edited(text, "R4", "R8")))
+
+
+@pytest.mark.parametrize(
+    ("load", "then", "is_kept"),
+    [
+        ("LDS R2, [R0]", "BAR.SYNC.DEFER_BLOCKING 0x0", True),
+        ("LDG.E.STRONG.GPU R2, desc[UR4][R4.64]", "LDS R3, [R0]", True),
+        ("LDG.E R2, desc[UR4][R4.64]", "LDS R3, [R0]", False),
+    ],
+)
+def test_an_edit_gets_back_the_waits_that_order_memory(load, then, is_kept):
+    text = coded(f"{{2 W1}} {load}; {{6 B1}} {then}; {{5 B1}} EXIT")
+    function = function_of(text.replace("B-1", "B--", 1))
+    finish_edited(function, original=original_of(text))
+    assert bool(function.instructions()[1]["control"].wait) == is_kept
+
+
+def test_what_ptxas_did_not_wait_for_keeps_its_distance():
+    text = coded("{4} POPC R2, R0; {4} NOP; {4} STS [R0], R2; EXIT")
+    with pytest.raises(Rejected, match="needs 8"):
+        check(original_of(text), function_of(text.replace("S04] NOP", "S01] NOP")))

@@ -1,9 +1,9 @@
 """Where a warp may be split, so that its threads take turns with one set of uniform registers.
 
 A warp splits at a branch whose test may differ between threads. It is whole again after the BSYNC
-of a BSSY that came before the branch, if no thread can break out, and at a WARPSYNC of all threads
-or a block's barrier. A value may differ unless it is plain arithmetic or a load, done by the whole
-warp, on values that do not.
+of a BSSY that came before the branch, if no thread can break out or yield, and at a WARPSYNC of
+all threads or a block's barrier. A value may differ unless it is plain arithmetic or a load, done
+by the whole warp, on values that do not.
 """
 
 from __future__ import annotations
@@ -112,7 +112,13 @@ def _scopes(code: Code) -> list[dict[int, bool]]:
         for start, names in named.items()
         if names[-1] == "BSSY"
     ]
-    return [scope for scope in scopes if scope]
+    # A BSYNC does not wait for a thread that has yielded.
+    yielding = {
+        code.block_of(at)
+        for at, shape in enumerate(code.shapes if scopes else ())
+        if instruction_of(shape).mnemonic in ("YIELD", "NANOSLEEP")
+    }
+    return [scope for scope in scopes if scope and yielding.isdisjoint(scope)]
 
 
 def _scope(code: Code, first: int, named: dict[int, list[str]]) -> dict[int, bool]:

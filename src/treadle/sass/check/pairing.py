@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
+from itertools import chain
 
-from treadle.sass.check.declarations import Added, Declaration, Removed, Replaced
+from treadle.sass.check.declarations import Added, Declaration, Fused, Removed, Replaced
 from treadle.sass.check.meaning import Term, copied
 from treadle.sass.dialect import Shape
 from treadle.sass.dialect.shapes import JUMPS, WORD, shapes_for
@@ -16,6 +17,7 @@ from treadle.sass.isa import Immediate
 from treadle.sass.schedule.code import Code, Rejected, instruction_of, key_of
 from treadle.sass.schedule.kinds import is_pure, is_removable
 
+_OPCODE = 0xFFF
 Copies = dict[int, tuple[Term, ...]]  # By instruction, where each of its results comes from.
 
 
@@ -69,6 +71,12 @@ class Pairing:
         for at, origin in self.twins.items() if old.relocations or new.relocations else ():
             if new.relocations.get(at) != old.relocations.get(origin):
                 raise new.rejection(at, "has another relocation")
+            if at in new.relocations and (new.shapes[at].word ^ old.shapes[origin].word) & _OPCODE:
+                raise new.rejection(at, "must keep its form, since the linker writes into it")
+        for each in chain.from_iterable(self.declared.values()) if old.relocations else ():
+            source = self._olds.get(key_of(each.product), -1) if isinstance(each, Fused) else -1
+            if source in old.relocations:
+                raise old.rejection(source, "cannot be fused, since the linker writes into it")
 
     def _spans(self) -> dict[int, range]:
         old, new = self.old, self.new

@@ -33,17 +33,26 @@ def finish(
 
 def check_hazards(function: Function, settled: bool = False) -> Lowered:
     """The code of a function whose control codes and register count suit its instructions."""
-    lowered = lower(function, settled)
+    return _without_hazards(lower(function, settled), None)
+
+
+def finish_edited(
+    function: Function, settled: bool = False, original: Code | None = None
+) -> Lowered:
+    """Repairs a function that may compute anything, then checks its hazards.
+
+    Only with the code that it was lifted from can the waits that order memory be known.
+    """
+    baseline = Baseline(original) if original else None
+    repair(function, baseline, settled)
+    return _without_hazards(lower(function, settled=True), baseline)
+
+
+def _without_hazards(lowered: Lowered, baseline: Baseline | None) -> Lowered:
     code = Code(lowered)
     code.require_known()
-    Hazards(code).require_none()
+    Hazards(code, baseline).require_none()
     return lowered
-
-
-def finish_edited(function: Function, settled: bool = False) -> Lowered:
-    """Repairs a function that has no original, then checks its hazards."""
-    repair(function, None, settled)
-    return check_hazards(function, settled=True)
 
 
 def _check(baseline: Baseline, lowered: Lowered, declared: Iterable[Declaration]) -> Lowered:

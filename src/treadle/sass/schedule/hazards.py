@@ -8,12 +8,13 @@ for reasons that no register shows.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 
-from treadle.sass.dialect import FILE_MASKS, REGISTERS
+from treadle.sass.dialect import FILE_MASKS, REGISTERS, Shape
 from treadle.sass.dialect.registers import spell
 from treadle.sass.isa import NO_BARRIER, format_control
 from treadle.sass.schedule.code import Code, Rejected, instruction_of
-from treadle.sass.schedule.kinds import GROUP, PIPES, is_removable
+from treadle.sass.schedule.kinds import GROUP, MATRIX, PIPES, is_pure, is_removable, is_weak_load
 from treadle.sass.schedule.registers import misnamed, registers_needed, resizes
 from treadle.sass.schedule.reuse import stale_flags
 from treadle.sass.schedule.scoreboards import Race, Scoreboards, bits
@@ -23,6 +24,8 @@ from treadle.support.lazy import lazy
 
 ORDER = "order"  # The kind of a dependence that only the original shows.
 _PLAIN = frozenset(("BRA", "BSSY", "EXIT", "NOP"))
+_NO_BARRIERS = NO_BARRIER, NO_BARRIER
+_SHARED_LOADS = ("LDS", "LDSM")
 
 
 class Baseline:
@@ -81,6 +84,13 @@ def _file(registers: int) -> str:
     return REGISTERS[registers.bit_length() - 1].file
 
 
+def _spoils_factor(shape: Shape) -> bool:
+    return instruction_of(shape).mnemonic in MATRIX and any(
+        file == "R" and operand not in (0, 3) and shape.defined >> number & (1 << width) - 1
+        for file, number, width, _, _, operand, _ in shape.accesses
+    )
+
+
 def cycles_between(code: Code, first: int, second: int) -> int:
     """In the order of the code, and up to the longest latency."""
     between = code.controls[first : min(second, first + LONGEST)]
@@ -96,10 +106,12 @@ class Hazards:
         self.baseline = baseline
         self.olds = [baseline.place.get(key, -1) for key in code.keys] if baseline else []
         self.news = {old: at for at, old in enumerate(self.olds) if old >= 0}
+        self._excused: set[tuple[int, int]] = set()  # The original's races that are still there.
 
     def require_none(self) -> None:
         code = self.code
-        for at, problem in (*misnamed(code), *self.illegal(), *self.unannounced()):
+        problems = misnamed(code), self.illegal(), self._signalling(), self._overlapping()
+        for at, problem in chain(*problems, self.unannounced()):
             raise code.rejection(at, problem)
         if reason := self._count_problem():
             raise Rejected(code.name, reason)
@@ -148,6 +160,20 @@ class Hazards:
                 else:
                     known.add((shape.kind, control))
 
+    def _signalling(self) -> Iterator[tuple[int, str]]:
+        """A barrier where the tables expect none says that they do not know the instruction."""
+        for at, control in enumerate(self.code.controls):
+            if control[2:4] != _NO_BARRIERS and not self.chip[self.code.shapes[at]].is_variable:
+                yield at, "signals a scoreboard, but is known only with a fixed latency"
+
+    def _overlapping(self) -> Iterator[tuple[int, str]]:
+        """A product writes some results before it has read all factors, for all that we know."""
+        before = self.baseline.code.shapes if self.baseline else []
+        for old, at in self.news.items():
+            shape = self.code.shapes[at]
+            if len(shape.writes) > 1 and _spoils_factor(shape) and not _spoils_factor(before[old]):
+                yield at, "writes over one of its own factors"
+
     def unannounced(self) -> Iterator[tuple[int, str]]:
         """A warpgroup's product must not take registers written since its WARPGROUP.ARRIVE."""
         found = _unannounced(self.code)
@@ -173,6 +199,7 @@ class Hazards:
         )
 
     def shortfalls(self) -> list[Shortfall]:
+        """Ask for `races` first."""
         found = shortfalls(self.code, self.chip)
         if not self.baseline:
             return found
@@ -184,7 +211,9 @@ class Hazards:
             )
             for short in found
         ]
-        for old_first, old_second, needed in self.baseline.gaps:
+        # What ptxas did not wait for may be of fixed latency after all.
+        unwaited = [(*pair, cycles_between(self.baseline.code, *pair)) for pair in self._excused]
+        for old_first, old_second, needed in (*self.baseline.gaps, *sorted(unwaited)):
             first, second = news.get(old_first, -1), news.get(old_second, -1)
             if 0 <= first < second:
                 distance = cycles_between(self.code, first, second)
@@ -210,6 +239,8 @@ class Hazards:
             old = olds[race.first], olds[race.second], race.kind, _file(race.registers)
             if not is_kept or old not in baseline.races:
                 yield race
+            else:
+                self._excused.add(old[:2])
         if not is_kept:
             yield from self._lost_order(baseline, boards)
 
@@ -230,19 +261,27 @@ class Hazards:
         return True
 
     def _lost_order(self, baseline: Baseline, boards: Scoreboards) -> Iterator[Race]:
-        """What was over before an effect began must still be."""
+        """What was over before an effect began must still be, unless no order can depend on it."""
         old, news = baseline.scoreboards, self.news
         effects = [(before, news[before]) for before in baseline.effects if before in news]
         # Runs of tokens that have moved by the same number of bits.
         moves: dict[int, int] = {}
-        watched = 0
+        watched = unordered = shared = 0
         for before in old.issuers:
             if (at := news.get(before, -1)) in boards.shift:
                 shift = boards.shift[at] - old.shift[before]
                 moves[shift] = moves.get(shift, 0) | 3 << old.shift[before]
-                watched |= old.tokens(before) >> old.shift[before] << boards.shift[at]
+                tokens = old.tokens(before) >> old.shift[before] << boards.shift[at]
+                first = instruction_of(self.code.shapes[at])
+                watched |= tokens
+                unordered |= tokens * (is_pure(first) or is_weak_load(first))
+                shared |= tokens * (first.mnemonic in _SHARED_LOADS)
         for before, at in effects:
-            lost = boards.pending[at] & watched
+            lost, second = boards.pending[at] & watched, instruction_of(self.code.shapes[at])
+            if second.mnemonic in (*_SHARED_LOADS, "BRA", "BSSY"):
+                lost &= ~(unordered | shared)
+            elif is_weak_load(second):
+                lost &= ~unordered
             for shift, mask in moves.items() if lost else ():
                 pending = old.pending[before] & mask
                 lost &= ~(pending << shift if shift > 0 else pending >> -shift)

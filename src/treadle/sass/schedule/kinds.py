@@ -32,6 +32,7 @@ _READ_QUEUES = _each(
     generic="LD",
     multicast="LDGMC",
     copy="LDGSTS",
+    barrier="BAR B2R",
     special="F2F F2I FCHK FRND I2F MUFU POPC",
     double="DADD DFMA DMUL DSETP",
     matrix="HMMA",
@@ -89,6 +90,12 @@ def is_pure(instruction: Instruction) -> bool:
         source = instruction.operands[-1]
         return isinstance(source, Name) and source.text.startswith(_STEADY)
     return is_arithmetic(instruction.mnemonic)
+
+
+def is_weak_load(instruction: Instruction) -> bool:
+    """Whether it only reads, and cannot be an acquire. A load of shared memory does not say."""
+    is_strong = not {"STRONG", "MMIO"}.isdisjoint(instruction.modifiers)
+    return instruction.mnemonic in ("LDG", "LDL") and not is_strong
 
 
 def is_removable(instruction: Instruction) -> bool:

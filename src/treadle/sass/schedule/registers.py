@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from treadle.sass.containers.chips import number_of
 from treadle.sass.containers.kernel import MOST_REGISTERS
-from treadle.sass.dialect import FILE_MASKS
+from treadle.sass.dialect import FILE_MASKS, Shape
 from treadle.sass.isa import Access, Immediate
 from treadle.sass.schedule.code import Code, instruction_of
 
@@ -21,7 +21,16 @@ def uniform_limit(arch: str) -> int:
 
 def alignment(access: Access) -> int:
     """What a tuple's first register must be a multiple of."""
-    return min(1 << (access.width - 1).bit_length(), 4)
+    return min(1 << (access.width - 1).bit_length(), 8 if access.file == "UR" else 4)
+
+
+def exchanged(shape: Shape) -> list[Access]:
+    """What an ATOMS.CAS compares and stores. ptxas always makes one aligned tuple of the two."""
+    mnemonic, modifiers, operands = instruction_of(shape)[:3]
+    if mnemonic != "ATOMS" or {"CAS", "CAST"}.isdisjoint(modifiers):
+        return []
+    found = [each for each in shape.accesses if (each.operand or 0) >= len(operands) - 2]
+    return found if len(found) == 2 else []
 
 
 def registers_needed(code: Code) -> int:
@@ -73,6 +82,10 @@ def misnamed(code: Code) -> Iterator[tuple[int, str]]:
                 yield code.shapes.index(shape), f"cannot have {width} registers from {file}{number}"
             if file == "UR" and number + width > uniforms:
                 yield code.shapes.index(shape), f"names a register beyond UR{uniforms - 1}"
+        if pair := exchanged(shape):
+            (_, first, width, *_), (_, second, *_) = pair
+            if first % (2 * width) or second != first + width:
+                yield code.shapes.index(shape), "needs its two values in one aligned tuple"
     most = limits(code)
     if registers_needed(code) - RESERVED > min(most, default=0):
         for at, (shape, limit) in enumerate(zip(code.shapes, most, strict=True)):

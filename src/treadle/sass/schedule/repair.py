@@ -44,9 +44,9 @@ def _recount(function: Function, code: Code, baseline: Baseline | None) -> None:
     """Where ptxas asked for more than it named, its reason is not known, and its count stands."""
     if function.registers is None or resizes(code):
         return
-    needed, old = registers_needed(code), baseline and baseline.code
-    may_fall = old and is_closed(code) and registers_needed(old) == old.registers
-    function.registers = min(max(needed, 0 if may_fall else function.registers), MOST_REGISTERS)
+    needed, old, count = registers_needed(code), baseline and baseline.code, function.registers
+    may_fall = old and is_closed(code) and registers_needed(old) == old.registers == count
+    function.registers = min(max(needed, 0 if may_fall else count), MOST_REGISTERS)
 
 
 def _make_legal(code: Code, at: int) -> None:

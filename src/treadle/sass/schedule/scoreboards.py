@@ -8,6 +8,7 @@ that one in its queue. A wait for a count of n ends those with n of their own qu
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import reduce
 from operator import or_
@@ -59,6 +60,7 @@ class Scoreboards:
         self._readers, self._writers = [0] * len(REGISTERS), [0] * len(REGISTERS)
         self._reading: dict[str, int] = {}
         self._ending: dict[str, int] = {}
+        self._accumulating: dict[int, int] = defaultdict(int)
         for at, shift in self.shift.items():
             self._enter(at, READ << shift, END << shift)
         self._levels = [[board] for board in range(GROUP_BOARD + 1)]
@@ -80,6 +82,8 @@ class Scoreboards:
             self._reading[queue] = self._reading.get(queue, 0) | read
         if queue := timing.write_queue:
             self._ending[queue] = self._ending.get(queue, 0) | read | end
+        if queue == GROUP:
+            self._accumulating[timing.late_writes] |= read | end
 
     def _barriers(self) -> set[int]:
         """On sm_75 a block's barrier is in the shared queue, and holds the warp until its turn."""
@@ -106,7 +110,9 @@ class Scoreboards:
         timing = self.timings[at]
         if not timing.is_variable:
             return 0
-        is_ordered = timing.write_queue in (GROUP, PRODUCTS, SHARED)
+        if timing.write_queue == GROUP:  # It may only go on with an accumulator, whole.
+            return self._accumulating[timing.late_writes]
+        is_ordered = timing.write_queue in (PRODUCTS, SHARED)
         return self._ahead(at) if is_ordered else self._reading.get(timing.read_queue, 0)
 
     def _ahead(self, at: int) -> int:

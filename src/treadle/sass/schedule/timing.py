@@ -2,7 +2,7 @@
 
 A class is a pipe or a mnemonic with the part that a register plays, as in `fma.WIDE R high`.
 The tables hold the fewest cycles that ptxas ever left between two classes, which is never less
-than the hardware needs. tools/sass_latency writes them. A pair that it never saw gets the worst.
+than the hardware needs. tools/sass_latency writes them. A pair that it never saw gets a bound.
 """
 
 from __future__ import annotations
@@ -17,7 +17,14 @@ from treadle.sass.dialect import Shape
 from treadle.sass.dialect.registers import FILES
 from treadle.sass.isa import Access, Address, Constant, Instruction, instruction_set
 from treadle.sass.schedule.code import instruction_of
-from treadle.sass.schedule.kinds import GROUP, MATRIX, PIPES, is_redirected, queues_of
+from treadle.sass.schedule.kinds import (
+    GROUP,
+    MATRIX,
+    PIPES,
+    is_arithmetic,
+    is_redirected,
+    queues_of,
+)
 
 TABLES = Path(__file__).with_name("tables")
 RAW, WAR, WAW, GUARDED_WAW = KINDS = ("RAW", "WAR", "WAW", "guarded WAW")
@@ -27,6 +34,8 @@ _MOST_KEPT = 100_000
 _MODELS = {"sm_87": "sm_80", "sm_89": "sm_86", "sm_103": "sm_100", "sm_121": "sm_120"}
 _TELLING = ("WIDE", "HI", "MMA", "64", "S64", "U64", "F32")
 _ONE_WORD = ("SHF", "USHF", "LDC", "ULDC", "LDCU")  # With these, 64 bits take no longer.
+_COMMON_READERS = {"R": ("IADD3", "FFMA"), "UR": ("IADD3", "UIADD3")}
+_READING = 2  # The cycles in which a warp's registers are read, half of its threads in each.
 ANY = "*"  # In a row of a table, for the classes that it does not name.
 _FIRST = {file: registers[0].index for file, registers in FILES.items()}
 
@@ -94,7 +103,9 @@ class Timings(dict[Shape, Timing]):
         may_signal = self._is_learnt and (scheduling.write_barrier or scheduling.read_barrier)
         queues = queues_of(instruction)
         is_variable = self._variable.get(mnemonic, may_signal)
-        is_variable |= GROUP in queues and self._is_learnt
+        # A barrier that is named by a register reads that in its own time.
+        is_named = mnemonic == "BAR" and any(access.file == "R" for access in shape.accesses)
+        is_variable |= (GROUP in queues or is_named) and self._is_learnt
         parts = []
         for index, access in enumerate(shape.accesses):
             file, _, width, written, *_ = access
@@ -118,6 +129,24 @@ class Timings(dict[Shape, Timing]):
 
     def _needed(self, kind: str, first: str, second: str) -> int:
         """The cycles that must pass between the issue of two dependent instructions."""
+        cycles, file = self._listed(kind, first, second), first.split()[1]
+        readers = [f"{mnemonic} {file}" for mnemonic in _COMMON_READERS.get(file, ())]
+        one, other = mnemonic_of(first), mnemonic_of(second)
+        if kind == RAW or not readers or not (is_arithmetic(one) or one in MATRIX):
+            return cycles
+        if kind != WAR and self._variable.get(other) is False:
+            # The second write could come this soon if a read stood between the two.
+            ways = (self._listed(RAW, first, by) + self._listed(WAR, by, second) for by in readers)
+            return min(cycles, max(ways))
+        # Arithmetic reads as it issues. But what is wide takes two turns in its own pipe.
+        is_wide = other in PIPES and any(mark in first for mark in (".WIDE", ".HI", "64"))
+        if (kind, file, self._variable.get(one)) == (WAR, "R", False) and not is_wide:
+            is_early = min(self._listed(WAR, first, by) for by in readers) <= _READING
+            common = max(_READING, *(self._listed(WAR, by, second) for by in readers))
+            return min(cycles, common) if is_early and one not in MATRIX else cycles
+        return cycles
+
+    def _listed(self, kind: str, first: str, second: str) -> int:
         rows = self._cycles[kind]
         if own := rows.get(first, {}).get(second):
             return own
