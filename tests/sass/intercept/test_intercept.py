@@ -199,3 +199,25 @@ def test_a_signal_reaches_the_command(bench):
 
 def test_a_name_stays_text_in_a_spreadsheet():
     assert _cell('=a,"b"') == '"\'=a,""b"""'
+
+
+def test_a_closed_stderr_costs_neither_the_edit_nor_the_status(bench):
+    module, (reader, writer) = bench.edit(), os.pipe()
+    os.close(reader)
+    command = bench.command("--replace", module, "--", driver_program(), "linked", bench.image)
+    done = subprocess.run([*command, "fill"], env=bench.driver.environment, stderr=writer)
+    os.close(writer)
+    assert done.returncode == 0
+    assert "MOV R2, 0x4321" in listing(bench.launched)
+
+
+def test_a_program_that_looks_for_a_driver_does_not_find_the_shim(bench):
+    script = "import ctypes, sys; sys.exit(hasattr(ctypes.CDLL('', handle=0), 'cuLaunchKernel'))"
+    assert bench.run("--", sys.executable, "-c", script).returncode == 0
+
+
+def test_a_ring_is_freed_once_its_process_has_ended(bench):
+    script = '"$@"; while ls "$SASS2MLIR_FOLDER" | grep -q ring; do sleep 0.1; done'
+    command = [driver_program(), "linked", bench.image, "fill", "3"]
+    assert bench.run("--no-lift", "--", "sh", "-c", script, "sh", *command).returncode == 0
+    assert len(bench.rows) == 3

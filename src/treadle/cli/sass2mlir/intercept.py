@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
+from contextlib import suppress
 
 from treadle.cli.sass2mlir.apply import add_pass_flags
 from treadle.cli.tool import UsageError
@@ -68,7 +68,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _say(text: str) -> None:
-    print(f"sass2mlir: {text}", file=sys.stderr, flush=True)
+    with suppress(OSError):  # A closed stream must cost neither a patch nor the exit status.
+        os.write(2, os.fsencode(f"sass2mlir: {text}\n"))
 
 
 def _warn(text: str) -> None:

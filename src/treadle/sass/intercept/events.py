@@ -17,9 +17,11 @@ each line ends in a null:
 from __future__ import annotations
 
 import csv
+import fcntl
 import io
 import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from struct import Struct
 
 from treadle.sass.intercept.captures import Captures
@@ -48,10 +50,17 @@ class Process:
     def rows(self) -> Iterator[str]:
         """For the launches since the last call."""
         handles, unknown = self._handles, (0, "")
+        known: dict[str, list[str]] = {}  # Launches repeat, and must be read as fast as they come.
         for line in self._lines():
+            if line in known:
+                yield from known[line]
+                continue
+            if not line.startswith(("launch", "replay")):
+                known.clear()
             match line.split(" ", 3):
                 case "launch", handle, stream, sizes:
-                    yield from self._row(handles.get(handle, unknown), sizes, stream)
+                    known[line] = [*self._row(handles.get(handle, unknown), sizes, stream)]
+                    yield from known[line]
                 case "load", handle, image:
                     handles[handle] = int(image), ""
                 case "get", handle, owner, name:
@@ -67,8 +76,9 @@ class Process:
                 case "node", handle, graph, sizes:
                     self._graphs[graph].append((handles.get(handle, unknown), sizes))
                 case "replay", graph, stream:
-                    for kernel, sizes in self._graphs.get(graph, ()):
-                        yield from self._row(kernel, sizes, stream)
+                    nodes = self._graphs.get(graph, ())
+                    known[line] = [row for node in nodes for row in self._row(*node, stream)]
+                    yield from known[line]
                 case "refused", _, status:
                     refusal = f"the driver refused a patched image with error {status}"
                     self._warn(f"the original is loaded: {refusal}")
@@ -83,9 +93,14 @@ class Process:
 
     def _lines(self) -> list[str]:
         with open(self._path, "r+b", buffering=0) as file:
-            ring = file.fileno()
+            ring, is_over = file.fileno(), False
+            with suppress(OSError):
+                fcntl.flock(ring, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                is_over = True
             written, read = _COUNTS.unpack(file.read(_COUNTS.size).ljust(_COUNTS.size, b"\0"))
             if written == read:
+                if is_over and written:  # Each ring takes megabytes, and processes may be many.
+                    os.unlink(self._path)
                 return []
             at, size = read % _RING, written - read
             text = os.pread(ring, min(size, _RING - at), _COUNTS.size + at)

@@ -50,7 +50,10 @@ class Loader:
             cubins = {each: file.cubin(each) for each in file.modules if each in chosen}
             for cubin in cubins.values():
                 stems |= self._captured(cubin)
-            return Loaded(stems, self._patched(file, cubins))
+            instead = self._patched(file, cubins)
+            if instead and None in chosen and not file.is_cubin:
+                raise Error("another GPU here may need its PTX, which a patched fatbin loses")
+            return Loaded(stems, instead)
         except Error as error:
             self._warn(f"the original is loaded: {error}")
             return Loaded(stems, None)

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from hashlib import blake2b
+from pathlib import Path
 from struct import Struct
 from threading import Event, Thread
 
@@ -36,7 +37,9 @@ class Session:
     def serving(self, shim: bytes) -> Iterator[dict[str, str]]:
         """Gives the environment that puts a program under this session."""
         with ExitStack() as stack:
-            self._folder = folder = stack.enter_context(tempfile.TemporaryDirectory())
+            # A process that outlives the command may still make a ring.
+            scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+            self._folder = folder = stack.enter_context(scratch)
             _require_usable(folder)
             write_atomically(library := os.path.join(folder, "sass2mlir.so"), shim)
             write_atomically(
@@ -81,11 +84,10 @@ class Session:
         is_last, is_writable = False, True
         while not is_last:
             is_last = self._ended.wait(_PAUSE)
-            for entry in os.scandir(self._folder):
-                if entry.name.endswith(".ring") and entry.name not in processes:
-                    processes[entry.name] = Process(
-                        entry.path, self._captures, self._stems, self._warn
-                    )
+            processes = {
+                path: processes.get(path) or Process(path, self._captures, self._stems, self._warn)
+                for path in map(str, sorted(Path(self._folder).glob("*.ring")))
+            }
             rows = [row for process in processes.values() for row in process.rows()]
             try:
                 if rows and is_writable:

@@ -20,6 +20,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -35,7 +36,7 @@ typedef int Handler(const Hook *hook, Word *words);
 struct Hook { Handler *handler; Call *real; int per_thread; };
 
 enum { SUCCESS, NOT_INITIALIZED = 3, PER_THREAD_FLAG = 2, PER_THREAD_STREAM = 2, KERNEL_NODE = 0, CHILD_NODE = 4 };
-enum { RING = 1 << 22, LONGEST_LINE = 1 << 16, KNOWN = 1 << 16, MOST_CARDS = 64 };
+enum { RING = 1 << 22, LONGEST_NAME = 1 << 16, LONGEST_LINE = LONGEST_NAME + 256, KNOWN = 1 << 16, MOST_CARDS = 64 };
 #define FATBIN_MAGIC 0xBA55ED50u
 #define WRAPPER_MAGIC 0x466243B1u
 
@@ -45,6 +46,7 @@ typedef struct { uint64_t written, read; char text[RING]; } Ring;
 typedef struct { unsigned sizes[7]; Word stream; } Shape; /* How a CUlaunchConfig starts. */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t started = PTHREAD_ONCE_INIT;
 static char folder[sizeof ((struct sockaddr_un *)0)->sun_path - sizeof "/socket"];
 static Ring *ring;
 static int orphaned;
@@ -95,7 +97,8 @@ static void open_ring(void) {
   char path[PATH_MAX];
   snprintf(path, sizeof path, "%s/%d.XXXXXX.ring", folder, getpid());
   int file = mkostemps(path, strlen(".ring"), O_CLOEXEC);
-  if (file >= 0 && !posix_fallocate(file, 0, sizeof *ring))
+  /* The mapping keeps the lock, which tells the parent that this process lives. */
+  if (file >= 0 && !TEMP_FAILURE_RETRY(flock(file, LOCK_SH)) && !posix_fallocate(file, 0, sizeof *ring))
     ring = mmap(NULL, sizeof *ring, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
   if (ring == MAP_FAILED) ring = NULL;
   if (file >= 0 && !ring) fputs("sass2mlir: warning: there is no room to record launches\n", stderr);
@@ -103,15 +106,32 @@ static void open_ring(void) {
   orphaned = !ring;
 }
 
-__attribute__((format(printf, 1, 2))) static void tell(const char *format, ...) {
+/* In `format`, X stands for a Word in hex, D for an unsigned in decimal and S for a string.
+ * vsnprintf would take longer than all else that a launch does here. */
+static size_t spelt(char line[LONGEST_LINE], const char *format, va_list values) {
+  char *end = line, digits[16];
+  for (; *format; format++) {
+    int count = 0;
+    if (*format == 'X') for (Word n = va_arg(values, Word); n || !count; n /= 16) digits[count++] = "0123456789abcdef"[n % 16];
+    else if (*format == 'D') for (unsigned n = va_arg(values, unsigned); n || !count; n /= 10) digits[count++] = '0' + n % 10;
+    else if (*format == 'S') {
+      const char *text = va_arg(values, const char *);
+      end = mempcpy(end, text, strnlen(text, LONGEST_NAME));
+    } else *end++ = *format;
+    while (count) *end++ = digits[--count];
+  }
+  *end++ = 0;
+  return end - line;
+}
+
+static void tell(const char *format, ...) {
   static char line[LONGEST_LINE];
   va_list values;
   pthread_mutex_lock(&lock);
   if (!ring && !orphaned) open_ring();
   va_start(values, format);
-  size_t size = vsnprintf(line, sizeof line, format, values);
+  size_t size = spelt(line, format, values);
   va_end(values);
-  size = size < sizeof line ? size + 1 : sizeof line; /* The null ends the line. */
   while (!orphaned && ring->written + size - __atomic_load_n(&ring->read, __ATOMIC_ACQUIRE) > RING) {
     int probe = connected();
     if (!(orphaned = probe < 0)) close(probe), usleep(10000);
@@ -178,9 +198,20 @@ static int load(const Hook *hook, Word *words, uint64_t number, const void *inst
   if (instead) words[1] = (Word)instead, status = forward(hook, words), words[1] = given;
   int refusal = status;
   if (!(*replaced = instead && !refusal)) status = forward(hook, words);
-  if (!status && refusal) tell("refused %lu %d", number, refusal);
-  if (!status) tell("load %lx %lu", *(Word *)words[0], number);
+  if (!status && refusal) tell("refused D D", (unsigned)number, refusal);
+  if (!status) tell("load X D", *(Word *)words[0], (unsigned)number);
   return status;
+}
+
+static void keep(Kept *copy) {
+  pthread_mutex_lock(&lock);
+  copy->next = kept, kept = copy;
+  pthread_mutex_unlock(&lock);
+}
+
+static void discard(Kept *copy) {
+  if (copy->wrapper.data) munmap((void *)copy->wrapper.data, copy->size);
+  free(copy);
 }
 
 static int load_data(const Hook *hook, Word *words) {
@@ -194,14 +225,8 @@ static int load_data(const Hook *hook, Word *words) {
   if (data && wrapper) copy->wrapper = *wrapper;
   if (data) copy->wrapper.data = data;
   int replaced, status = load(hook, words, number, data && wrapper ? (const void *)&copy->wrapper : data, &replaced);
-  if (replaced) {
-    pthread_mutex_lock(&lock);
-    copy->owner = *(Word *)words[0], copy->next = kept, kept = copy;
-    pthread_mutex_unlock(&lock);
-  } else {
-    if (data) munmap((void *)data, copy->size);
-    free(copy);
-  }
+  if (replaced) copy->owner = *(Word *)words[0], keep(copy);
+  else if (copy) discard(copy);
   return status;
 }
 
@@ -215,14 +240,17 @@ static int load_file(const Hook *hook, Word *words) {
   return load(hook, words, number, *path ? path : NULL, &replaced);
 }
 
+/* The copy is taken first, since another thread may get the same handle next. The lock is not held
+ * in the driver, which may wait for a kernel that waits for another thread's launch. */
 static int unload(const Hook *hook, Word *words) {
-  Kept *copy = NULL, **link = &kept;
-  pthread_mutex_lock(&lock); /* Held throughout, since another thread may get the same handle next. */
-  int status = forward(hook, words);
+  Kept *copy, **link = &kept;
+  pthread_mutex_lock(&lock);
   while (*link && (*link)->owner != words[0]) link = &(*link)->next;
-  if (!status && (copy = *link)) *link = copy->next, munmap((void *)copy->wrapper.data, copy->size), free(copy);
-  if (!status) memset(known, 0, sizeof known);
+  if ((copy = *link)) *link = copy->next;
   pthread_mutex_unlock(&lock);
+  int status = forward(hook, words);
+  if (copy) (status ? keep : discard)(copy);
+  if (!status) memset(known, 0, sizeof known);
   return status;
 }
 
@@ -232,20 +260,22 @@ static Word *place_of(Word handle) { return &known[handle * 0x9E3779B97F4A7C15u 
 
 static int get_named(const Hook *hook, Word *words) {
   int status = forward(hook, words);
-  if (!status) tell("get %lx %lx %s", *(Word *)words[0], words[1], (const char *)words[2]);
+  if (!status) tell("get X X S", *(Word *)words[0], words[1], (const char *)words[2]);
   if (!status) *place_of(*(Word *)words[0]) = *(Word *)words[0];
   return status;
 }
 
 static int get_alias(const Hook *hook, Word *words) {
   int status = forward(hook, words);
-  if (!status) tell("alias %lx %lx", *(Word *)words[0], words[1]);
+  if (!status) tell("alias X X", *(Word *)words[0], words[1]);
   return status;
 }
 
 static int enumerate(const Hook *hook, Word *words) {
   int status = forward(hook, words);
-  for (unsigned at = 0; !status && at < (unsigned)words[1]; at++) tell("alias %lx %lx", ((Word *)words[0])[at], words[2]);
+  const Word *handles = (const Word *)words[0];
+  for (unsigned at = 0; !status && at < (unsigned)words[1]; at++)
+    tell("alias X X", handles[at], words[2]), *place_of(handles[at]) = 0;
   return status;
 }
 
@@ -254,10 +284,10 @@ static int enumerate(const Hook *hook, Word *words) {
 static void tell_launch(const char *verb, Word handle, const unsigned *n, Word more) {
   const char *name;
   if (*place_of(handle) != handle) {
-    if (!ASK(cuFuncGetName, &name, handle, 0) || !ASK(cuKernelGetName, &name, handle, 0)) tell("name %lx %s", handle, name);
+    if (!ASK(cuFuncGetName, &name, handle, 0) || !ASK(cuKernelGetName, &name, handle, 0)) tell("name X S", handle, name);
     *place_of(handle) = handle;
   }
-  tell("%s %lx %lx %u,%u,%u,%u,%u,%u,%u", verb, handle, more, n[0], n[1], n[2], n[3], n[4], n[5], n[6]);
+  tell("S X X D,D,D,D,D,D,D", verb, handle, more, n[0], n[1], n[2], n[3], n[4], n[5], n[6]);
 }
 
 /* Whether work on a stream runs, rather than being captured into a graph. */
@@ -297,19 +327,20 @@ static void tell_nodes(Word executable, Word graph) {
 
 static int instantiate(const Hook *hook, Word *words) {
   int status = forward(hook, words);
-  if (!status) tell("graph %lx", *(Word *)words[0]), tell_nodes(*(Word *)words[0], words[1]);
+  if (!status) tell("graph X", *(Word *)words[0]), tell_nodes(*(Word *)words[0], words[1]);
   return status;
 }
 
 static int launch_graph(const Hook *hook, Word *words) {
   int status = forward(hook, words);
-  if (!status && runs(hook, words[1])) tell("replay %lx %lx", words[0], words[1]);
+  if (!status && runs(hook, words[1])) tell("replay X X", words[0], words[1]);
   return status;
 }
 
 /* The three ways to a call: a linked symbol, dlsym, and cuGetProcAddress. */
 
 static void *hooked(const char *name, void *real, int per_thread);
+static void start(void);
 
 static int resolve(const Hook *hook, Word *words) {
   void **found = (void **)words[1];
@@ -334,6 +365,7 @@ static int resolve(const Hook *hook, Word *words) {
 static int enter(const Hook *hook, WORDS) {
   Word words[] = {PASSED};
   if (!hook->real) return NOT_INITIALIZED;
+  pthread_once(&started, start); /* The constructors of the program's libraries run before ours. */
   if (inside || !*folder) return forward(hook, words); /* The driver may call itself. */
   inside = 1;
   int saved = errno, status = hook->handler(hook, words);
@@ -377,6 +409,8 @@ static void *hooked(const char *name, void *real, int per_thread) {
 
 /* The two pseudo-handles search from the caller, so the real dlsym must be reached by a jump. */
 void *dlsym(void *library, const char *name) {
+  /* A program may ask whether there is a driver, or how new it is. Ours must not be the answer. */
+  if (library == RTLD_DEFAULT && handler_of(name) && !driver_symbol(name)) return real_dlsym()(RTLD_NEXT, name);
   if (library == RTLD_NEXT || library == RTLD_DEFAULT || inside || !handler_of(name)) return real_dlsym()(library, name);
   return hooked(name, real_dlsym()(library, name), 0);
 }
@@ -389,8 +423,10 @@ static void start_child(void) {
   drop_lock();
 }
 
-__attribute__((constructor)) static void start(void) {
+static void start(void) {
   const char *given = getenv("SASS2MLIR_FOLDER");
   if (given && strlen(given) < sizeof folder) strcpy(folder, given);
   pthread_atfork(take_lock, drop_lock, start_child);
 }
+
+__attribute__((constructor)) static void start_early(void) { pthread_once(&started, start); }
