@@ -138,6 +138,59 @@ print(wait(flags))
     assert sorted(finish(start(script))) == ["None", "None", "handled"]
 
 
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+def test_ctrl_c_ends_a_command_with_its_status(device):
+    endless = """\
+  %many = index.constant 1000000000000000 : index
+  %c1 = index.constant 1 : index
+  %c0 = index.constant 0 : index
+  scf.for %turn = [%c0 to %many step %c1] {
+    scf.if %inside {
+      view.atomic.reduce<addf> %shift, %items[%c0] {ordering = relaxed, scope = system} : f32, view<[%count]xf32>
+    }
+  }
+  kernel.return"""
+    Path("scale.loom").write_text(SCALE.replace("  kernel.return", endless))
+    script = f"""
+from treadle.checks import tensors
+from treadle.cli.main import main
+
+def shared(shape, dtype):  # The case's first tensor, which the kernel starts by changing.
+    tensors.allocate = allocate
+    once_begun(flags := shared_flags(), ctrl_c)
+    return flags[:1].view(dtype)
+
+allocate, tensors.allocate = tensors.allocate, shared
+sys.exit(main(["test", "scale.loom", "--sample=0", "--device={device}"]))
+"""
+    finish(start(script), 130)
+
+
+def test_a_failed_workgroup_frees_those_that_wait_for_it():
+    fails = """\
+  %group = kernel.workgroup.id<x> : index
+  %zero = index.constant 0 : index
+  %later = index.cmp ne, %group, %zero : index
+  scf.if %later {
+    view.atomic.store %c1, %words[0] {ordering = release, scope = system} : i32, view<2xi32>
+  }
+  %awaited = scf.select %later, %one, %zero : index
+"""
+    store = WAIT[WAIT.index("  view.atomic.store") : WAIT.index("  scf.while")]
+    text = WAIT.replace(store, "  %one = index.constant 1 : index\n" + fails)
+    text = text.replace("%words[1]", "%words[%awaited]")
+    Path("wait.loom").write_text(
+        text.replace("  kernel.return", "  kernel.assert %later : i1\n  kernel.return")
+    )
+    script = """
+try:
+    treadle.load("wait.loom")["wait"][3](np.zeros(2, np.int32))
+except treadle.Error as error:
+    print(error.code)
+"""
+    assert finish(start(script)) == ["RUN/003"]
+
+
 def test_a_kill_while_an_entry_is_written_and_then_eight_processes_on_that_cache(cache):
     killed = "os.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)\nscaled()"
     finish(start(killed), -signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Lets Ctrl-C end a task: loops that may run long look at the runtime's stop word on every trip.
+"""Lets a task be ended: loops that may run long look at the runtime's stop word on every trip.
 
 The look only ever leaves the function, so no register has to survive a call. The loops that matter
 for speed do not look at all: those with few trips, and those that walk once through an array.
@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 
 from treadle.codegen.builder import Lanes
 from treadle.codegen.frames import fail_if
-from treadle.codegen.services import STOP, STOPPED
+from treadle.codegen.services import FIRST, STOP, STOPPED
 from treadle.ir.core import Op, Value
 
 _UNWATCHED = 1 << 20  # The most trips between two looks. A walk through an array counts as that.
@@ -76,6 +76,9 @@ def _walks(loop: Op) -> bool:
 
 def leave_if_stopped(status: Lanes, failed: str) -> None:
     function = status.function
-    cell = f"load ptr, {status.at(8 * STOP)}, !invariant.load !{{}}"
-    word = function.value("i64", 1, f"load volatile i64, {function.value('ptr', 1, cell)}")
-    fail_if(word.compare("ne", 0), STOPPED, status, failed)
+    address, first = (
+        function.value(type, 1, f"load {type}, {status.at(8 * at)}, !invariant.load !{{}}")
+        for type, at in (("ptr", STOP), ("i64", FIRST))
+    )
+    word = function.value("i64", 1, f"load volatile i64, {address}")
+    fail_if(word < first, STOPPED, status, failed)

@@ -7,11 +7,9 @@ error for a task's status words.
 
 from __future__ import annotations
 
-from treadle.codegen.services import STOP
 from treadle.cpu.runtime import objects, pool
 from treadle.cpu.runtime.layout import (
     LINE,
-    STATUS_WORDS,
     USER_DTYPE_SHIFT,
     Descriptor,
     Kind,
@@ -39,9 +37,7 @@ def _enter(code: Function, self: Word, values: Word, count: Word, names: Word) -
         code.give(code.call("PyObject_Vectorcall", self[TUPLE_ITEMS + 1], values, count, names))
     job = pool.begin(code)
     status = job + 8 * Job.STATUS
-    for at in range(STATUS_WORDS):
-        status[at] = 0
-    status[STOP] = job[Job.STOP]
+    pool.clear_status(status, job)
     tasks = descriptor[Descriptor.PLAN].invoke(status, arguments)
     with code.when(status[0].equals(0) & (tasks > 0)):
         job[Job.RUN], job[Job.ARGUMENTS] = descriptor[Descriptor.RUN], arguments

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from treadle.codegen.services import PARALLEL, SCRATCH, STOP, STOPPED
+from treadle.codegen.services import FIRST, PARALLEL, SCRATCH, STOPPED
 from treadle.cpu.runtime import pool
 from treadle.cpu.runtime.layout import COST_SCALE, STATUS_WORDS, Row
 from treadle.cpu.runtime.native import Function, Unit, Word
@@ -19,9 +19,9 @@ from treadle.cpu.runtime.system import now
 class _Call(IntEnum):
     """What follows the status words and the services."""
 
-    JOB = STOP + 1
-    SIZE_CLASS = STOP + 2
-    BRIEF = STOP + 3
+    JOB = FIRST + 1
+    SIZE_CLASS = FIRST + 2
+    BRIEF = FIRST + 3
 
 
 def define(unit: Unit) -> None:
@@ -33,10 +33,8 @@ def call_main(code: Function, row: Word, words: Word, size_class: Word) -> None:
     """Gives None, or null with an exception set."""
     status, job, times = code.stack(max(_Call) + 1), pool.begin(code), row[Row.TIMES]
     began, last = job[Job.POLLED], times[size_class]
-    for at in range(STATUS_WORDS):
-        status[at] = 0
+    pool.clear_status(status, job)
     status[SCRATCH], status[PARALLEL] = code.address("scratch"), code.address("_parallel")
-    status[STOP] = job[Job.STOP]
     status[_Call.JOB], status[_Call.SIZE_CLASS] = job, size_class
     status[_Call.BRIEF] = (last > 0) & (last < SHARE)
     with code.when(last.equals(0) | (last > LONG)):

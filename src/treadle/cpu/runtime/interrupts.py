@@ -7,11 +7,14 @@ is sure to raise `KeyboardInterrupt`. `signal.signal` removes it, and a later ca
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from signal import SIGINT
 
 from treadle.cpu.runtime.layout import Interrupts, Pool
 from treadle.cpu.runtime.native import Function, Unit, Word
 
+_GO_ON = 2**63 - 1
 _RECHECK = 1_000_000  # Nanoseconds between looks at the handler, each of which is a system call.
 _SIGACTION_WORDS, _SIG_IGN = 19, 1  # The handler is the first word.
 
@@ -26,22 +29,32 @@ def is_main(code: Function) -> Word:
     return code.call("pthread_self").equals(code.address("pool")[Pool.MAIN_THREAD])
 
 
-def stop_word(code: Function, time: Word) -> Word:
-    """The address that the tasks of a call watch. As in Python, only the main thread is stopped.
+def stop_word(code: Function, time: Word, own: Word) -> Word:
+    """What a call's tasks watch: off the main thread, which alone gets Ctrl-C, the word at `own`.
 
     The calling function gives null, with an exception set, for a Ctrl-C that Python has yet to see.
     """
     state, main = code.address("interrupts"), is_main(code)
-    pressed = state[Interrupts.STOP].differs(0)
+    pressed = state[Interrupts.STOP].differs(_GO_ON)
     with code.when(main & (pressed | (time - state[Interrupts.CHECKED] > _RECHECK))):
-        state[Interrupts.STOP], state[Interrupts.CHECKED] = 0, time
+        state[Interrupts.STOP], state[Interrupts.CHECKED] = _GO_ON, time
         code.call("_install")
         code.require((code.call("PyErr_CheckSignals") << 32).equals(0))
-    return state + code.select(main, 8 * Interrupts.STOP, 8 * Interrupts.NEVER)
+    own[0] = _GO_ON
+    return code.select(main, state + 8 * Interrupts.STOP, own)
+
+
+@contextmanager
+def set_aside(code: Function) -> Iterator[None]:
+    """The code within finds that it is not on the main thread."""
+    pool = code.address("pool")
+    pool[Pool.MAIN_THREAD] = 0
+    yield
+    pool[Pool.MAIN_THREAD] = code.call("pthread_self")
 
 
 def stop(code: Function) -> None:
-    code.address("interrupts").release(Interrupts.STOP, 1)
+    code.address("interrupts").release(Interrupts.STOP, -1)
 
 
 def _install(code: Function) -> None:

@@ -22,13 +22,12 @@ class Pool(IntEnum):
 class Interrupts(IntEnum):
     """How Ctrl-C reaches running tasks. It outlasts a fork, as signal handlers do."""
 
-    STOP = 0  # The stop word of the main thread's calls,
-    NEVER = 1  # and of all others.
-    CHECKED = 2  # When a call last saw to the handler.
-    HANDLER = 3  # Python's native one, once it is known.
-    GETSIGNAL = 4  # The rest are objects of the module `_signal`.
-    SIGINT = 5
-    DEFAULT = 6
+    STOP = 0  # The stop word of the main thread's calls.
+    CHECKED = 1  # When a call last saw to the handler.
+    HANDLER = 2  # Python's native one, once it is known.
+    GETSIGNAL = 3  # The rest are objects of the module `_signal`.
+    SIGINT = 4
+    DEFAULT = 5
 
 
 class Descriptor(IntEnum):

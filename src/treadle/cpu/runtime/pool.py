@@ -15,7 +15,7 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-from treadle.codegen.services import SCRATCH, STOP
+from treadle.codegen.services import FIRST, SCRATCH, STOP
 from treadle.cpu.runtime import arenas, interrupts
 from treadle.cpu.runtime.layout import COST_SCALE, LINE, STATUS_WORDS, Pool
 from treadle.cpu.runtime.native import Function, Unit, Word
@@ -48,10 +48,11 @@ class Job(IntEnum):
     POLLED = 7  # When the call began, or last looked at signals.
     THREAD_STATE = 8  # Python's, once the GIL is released.
     LOCK = 9  # Guards STATUS and changes of LIMIT.
-    STATUS = 10  # The first of the status words of the lowest failure.
+    OWN_STOP = 10
+    STATUS = 11  # The first of the status words of the lowest failure.
 
 
-JOB_WORDS = Job.STATUS + STOP + 1
+JOB_WORDS = Job.STATUS + FIRST + 1
 
 
 class _Slot(IntEnum):
@@ -84,8 +85,14 @@ def begin(code: Function) -> Word:
     job = code.stack(JOB_WORDS + LINE // 4) + LINE
     job[Job.LOCK] = job[Job.THREAD_STATE] = 0
     time = job[Job.POLLED] = now(code)
-    job[Job.STOP] = interrupts.stop_word(code, time)
+    job[Job.STOP] = interrupts.stop_word(code, time, job + 8 * Job.OWN_STOP)
     return job
+
+
+def clear_status(status: Word, job: Word, first: Word | int = 0) -> None:
+    for at in range(STATUS_WORDS):
+        status[at] = 0
+    status[STOP], status[FIRST] = job[Job.STOP], first
 
 
 def finish(code: Function, job: Word) -> None:
@@ -130,10 +137,9 @@ def launch(code: Function, memory: Word, job: Word, tasks: Word, began: Word) ->
 
 
 def _attempt(code: Function, job: Word, first: Word, last: Word) -> None:
-    status = code.stack(STOP + 1)
-    status[SCRATCH], status[STOP] = code.address("scratch"), job[Job.STOP]
-    for at in range(STATUS_WORDS):
-        status[at] = 0
+    status = code.stack(FIRST + 1)
+    status[SCRATCH] = code.address("scratch")
+    clear_status(status, job, first)
     job[Job.RUN].invoke(status, job[Job.ARGUMENTS], first, last)
     with code.when(status[0]):
         code.call("_fail", job, first, status)
@@ -146,6 +152,7 @@ def _fail(code: Function, job: Word, first: Word, status: Word) -> None:
     with code.when(job.update(Job.LIMIT, "min", first) > first):
         code.call("memcpy", job + 8 * Job.STATUS, status, 8 * STATUS_WORDS)
     job.release(Job.LOCK, 0)
+    job[Job.STOP].update(0, "min", first)  # Later tasks may be waiting for these.
 
 
 def attend(code: Function, job: Word, time: Word) -> None:
@@ -154,8 +161,10 @@ def attend(code: Function, job: Word, time: Word) -> None:
     with code.when(interrupts.is_main(code) & (time - job[Job.POLLED] > _POLL)):
         job[Job.POLLED] = time
         code.call("PyEval_RestoreThread", job[Job.THREAD_STATE])
-        # A handler may call a kernel, which must not get the scratch that this call is using.
-        with arenas.set_aside(code), code.when(code.call("PyErr_CheckSignals") << 32):
+        # A handler may call a kernel, which must not get this call's scratch or its stop word.
+        with arenas.set_aside(code), interrupts.set_aside(code):
+            raised = code.call("PyErr_CheckSignals") << 32
+        with code.when(raised):
             job.update(Job.LIMIT, "min", INTERRUPTED)
             interrupts.stop(code)
         job[Job.THREAD_STATE] = code.call("PyEval_SaveThread")
