@@ -28,6 +28,8 @@ from treadle.support.source import Span
 
 _INLINING = {"inline": " alwaysinline", "noinline": " noinline"}
 _LOCALITY = {"none": 0, "l3": 1, "l2": 2, "l1": 3}
+_MANY_CHECKS = 64  # In one block.
+_NO_REMARK = "ptr null, ptr null, i32 0"
 
 
 def emit(module: Module, target: Target, stoppable: bool = False) -> str:
@@ -76,6 +78,7 @@ class Emitter(Function):
         self.reserves: dict[Op, Lanes] = {}
         self.labels: dict[Block, str] = {}
         self.returned = "void"
+        self.crowded: set[Op] = set()  # The checks of blocks that have many.
         self.span: Span | None = None  # Of the op that is being written, while tracing.
 
     def define(self, frame: Frame) -> None:
@@ -120,6 +123,9 @@ class Emitter(Function):
         """Writes a block's ops, and gives the operands of its terminator."""
         values, debug, outer = self.values, self.unit.debug, self.span
         values.update(zip(block.args, arguments, strict=True))
+        if len(block.ops) > _MANY_CHECKS and not self.traits.gpu:
+            checks = [op for op in block.ops if any(_fails(arm.entry) for arm in op.regions)]
+            self.crowded.update(checks if len(checks) > _MANY_CHECKS else ())
         for op in block.ops:
             if debug:
                 self.span = outer if op.kind.effect == "terminator" else op.span or outer
@@ -236,17 +242,25 @@ def _fail(emitter: Emitter, op: Op, *details: Lanes) -> None:
     emitter.start(emitter.name())
 
 
+def _fails(block: Block) -> bool:
+    return any(op.name == "wave.fail" for op in block.ops)
+
+
 def likelihood(branch: Op) -> bool | None:
     """Whether the condition of an `scf.if` is usually true, if that is known."""
     likely: bool | None = branch.get("likely")
     for region, other_is_likely in zip(branch.regions, (False, True), strict=False):
-        if any(inner.name == "wave.fail" for inner in region.entry.ops):
+        if _fails(region.entry):
             likely = other_is_likely
     return likely
 
 
 def _if(emitter: Emitter, op: Op, condition: Lanes) -> list[Lanes]:
     then, otherwise = ([region.entry for region in op.regions] + [Block()])[:2]
+    if op in emitter.crowded:
+        # LLVM's IndVarSimplify takes cubic time in those exits of a loop that it can reason about.
+        # An annotation hides the condition from it, and leaves no machine code.
+        condition = emitter.call("i1", 1, "llvm.annotation", condition, _NO_REMARK)
     return emitter.choose(
         condition, lambda: emitter.run(then), lambda: emitter.run(otherwise), likelihood(op)
     )

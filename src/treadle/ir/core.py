@@ -15,6 +15,8 @@ from treadle.support.source import Source, Span
 if TYPE_CHECKING:
     from treadle.ir.table import OpKind
 
+_PLAIN = frozenset({int, float, bool, str, type(None)})  # Attributes that can name no value.
+
 
 class Type:
     """The base of all types. Dialects own the subclasses; `str` gives the text form."""
@@ -91,7 +93,8 @@ class Op:
         """Every value that this op itself names. Ops in its regions are not searched."""
         found = list(self.operands)
         for attribute in self.attrs.values():
-            _collect(attribute, found)
+            if attribute.__class__ not in _PLAIN:
+                _collect(attribute, found)
         for result in self.results:
             found += result.type.values()
         for region in self.regions:
@@ -167,4 +170,5 @@ def _collect(attribute: Any, found: list[Value]) -> None:
         found += attribute.values()
     elif isinstance(attribute, tuple | dict):
         for item in attribute.values() if isinstance(attribute, dict) else attribute:
-            _collect(item, found)
+            if item.__class__ not in _PLAIN:
+                _collect(item, found)

@@ -66,6 +66,7 @@ class Builder:
         self.root = self.scope = Scope(None, args)
         self.span: Span | None = None
         self._constants: dict[Any, Value] = {}
+        self._integers: dict[Any, Value] = {}  # The same, by the Python integer that was given.
 
     # Ops and scopes
 
@@ -124,6 +125,8 @@ class Builder:
 
     def constant(self, value: float | Sequence[float], type: Type = I64) -> Value:
         """A constant from one number for all elements, or from one for each."""
+        if value.__class__ is int and (found := self._integers.get((type, value))):
+            return found
         element = element_of(type)
         items = tuple(value) if isinstance(value, Sequence) else (value,)
         if element.family == "float":
@@ -144,6 +147,8 @@ class Builder:
             found = self._constants[type, key] = op.result
             if element.family != "float":
                 self.root.facts[found] = reduce(Facts.join, map(Facts.exactly, set(key)))
+        if value.__class__ is int:
+            self._integers[type, value] = found
         return found
 
     def facts(self, value: Value) -> Facts:
@@ -158,7 +163,8 @@ class Builder:
 
     def bound(self, value: Value, facts: Facts) -> None:
         """Records more facts that hold from here to the end of the current scope."""
-        old = self.facts(value)
+        if (old := self.facts(value)) == facts:
+            return
         multiple = max(old.multiple, facts.multiple, 1)
         low, high = max(old.low, facts.low), min(old.high, facts.high)
         low, high = -(-low // multiple) * multiple, high // multiple * multiple

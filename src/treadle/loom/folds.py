@@ -53,6 +53,8 @@ def trace(inputs: Sequence[Value], indices: Sequence[int]) -> tuple[list[Value],
 
     It looks through only while that brings in no more vectors, so a staged shuffle network stays.
     """
+    if len(inputs) == 1 and not (inputs[0].op and inputs[0].op.name == "wave.permute"):
+        return list(inputs), tuple(indices)
     picks = _picks(inputs, indices)
     while True:
         sources = dict.fromkeys(value for value, _ in picks)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from math import gcd
 from typing import Any, NamedTuple
 
@@ -112,6 +113,7 @@ class Facts(NamedTuple):
         return Facts(value, value, abs(value))
 
     @staticmethod
+    @cache
     def unknown(bits: int) -> Facts:
         return Facts(0, 1) if bits == 1 else Facts(-(1 << bits - 1), (1 << bits - 1) - 1)
 

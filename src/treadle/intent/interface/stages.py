@@ -9,6 +9,7 @@ from treadle.codegen.target import Target
 from treadle.cpu.runtime.layout import MAIN
 from treadle.intent.cpu.entry import Entry, Variant
 from treadle.ir.core import Op
+from treadle.support.garbage import collector_paused
 from treadle.support.lazy import lazy
 
 
@@ -116,7 +117,8 @@ class Stages(Generated):
     def entry(self) -> Entry:
         from treadle.intent.cpu.compiler import lower
 
-        return lower(self.construct(), self.machine, self._kernel.spans)
+        with collector_paused():
+            return lower(self.construct(), self.machine, self._kernel.spans)
 
     @lazy
     def source(self) -> str:

@@ -10,6 +10,7 @@ from treadle.intent.interface.native import launcher
 from treadle.intent.interface.stages import Generated, Stages, Translation
 from treadle.intent.providers.mojo import compiler
 from treadle.support.errors import Error
+from treadle.support.garbage import collector_paused
 from treadle.support.lazy import lazy
 
 if TYPE_CHECKING:
@@ -37,7 +38,8 @@ class MojoStages(Stages):
 
         name, bits = ascii(self._kernel.name)[1:-1], self.machine.vector_bits
         title = f"The kernel {name}, for {bits}-bit vectors. Build with --fp-mode contract=off."
-        return module_text(self.entry, self.machine, title, self._names(), self.symbol)
+        with collector_paused():
+            return module_text(self.entry, self.machine, title, self._names(), self.symbol)
 
     @lazy
     def assembly(self) -> str:

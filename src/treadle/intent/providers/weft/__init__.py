@@ -15,6 +15,7 @@ from treadle.intent.providers.weft.host import module
 from treadle.intent.providers.weft.mlir import text_of
 from treadle.ir.core import Op
 from treadle.support.errors import Error
+from treadle.support.garbage import collector_paused
 from treadle.support.lazy import lazy
 
 REVISION = "Tianchen-ai/Weft 123e752bf5b45508d6a9934b987d86e1805f9de5"
@@ -37,7 +38,8 @@ class Stages(Generated):
 
     @lazy
     def source(self) -> str:
-        return f"// Canonical Weft IR for {REVISION}\n{text_of(module(self.construct()))}"
+        with collector_paused():
+            return f"// Canonical Weft IR for {REVISION}\n{text_of(module(self.construct()))}"
 
     @property
     def object(self) -> NoReturn:
