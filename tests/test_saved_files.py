@@ -1,5 +1,6 @@
 """A file as people save it gives what a clean one does, and kernels' names stay text."""
 
+import ast
 import json
 import os
 import re
@@ -182,3 +183,17 @@ def test_export_names_stay_text(name):
     assert run("treadle disasm out.hsaco -o out.s").status == 0
     assert json.dumps(name) in run("treadle inspect out.s --json").out
     assert {path.name[:4] for path in files_written()} == {"out."}
+
+
+@pytest.mark.parametrize("target", ["triton:gfx1201", "cutile:sm_100"])
+def test_names_in_generated_source_hide_none_of_its_own(target):
+    text = KERNEL.replace("double", "ct").replace("x[", "tl[").replace("(x:", "(tl:")
+    text = text.replace("x.shape", "tl.shape").replace("y[", "größe[").replace(" y:", " größe:")
+    Path('a"""\nb.py').write_bytes(text.encode())
+    source = run(f'treadle compile \'a"""\nb.py\' --target={target} --stage=source -o -')
+    assert source.status == 0, source.err
+    nodes = list(ast.walk(ast.parse(source.out)))
+    imported = {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
+    bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    bound |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    assert imported & {"tl", "ct"} and not imported & bound

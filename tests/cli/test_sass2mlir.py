@@ -21,6 +21,8 @@ def test_harvested_files_lift_and_lower_to_each_other(app):
     mlir.write_bytes(b"\xef\xbb\xbf" + mlir.read_bytes().replace(b"\n", b"\r\n"))
     assert run("sass2mlir lower out/scale.mlir").data == code.read_bytes() == assembled(SCALE)
     assert 'sym_name = "scale", arch = "sm_90"' in run("sass2mlir lift out/scale.code").out
+    assert run("treadle disasm out/scale.code").out in run("treadle disasm app.cubin").out
+    assert "EXIT" in run("treadle disasm out/scale.code --arch sm_90 --control").out
 
 
 def test_several_kernels_go_beside_the_input_or_into_one_module(app):

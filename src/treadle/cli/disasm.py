@@ -7,11 +7,12 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from treadle.amdgpu.formats import holds_code
 from treadle.cli.options import protect_inputs
 from treadle.cli.selection import add_selection, select, select_nvidia
 from treadle.cli.tool import UsageError, write_output
 from treadle.support.errors import Error
-from treadle.support.files import write_pieces
+from treadle.support.files import MAX_BINARY, read_bytes, write_pieces
 
 if TYPE_CHECKING:
     from treadle.cli.progress import Progress
@@ -27,11 +28,25 @@ def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
 
 def run(args: argparse.Namespace) -> int:
     protect_inputs([args.file], [args.output])
+    if args.file.endswith(".code") and not holds_code(args.file):
+        return _run_bare(args)
     if selection := select_nvidia(args):
         return _run_nvidia(args, selection)
     if args.control:
         raise UsageError("--control is for NVIDIA code; AMD code has no control codes")
     return _run_amd(args)
+
+
+def _run_bare(args: argparse.Namespace) -> int:
+    from treadle.sass.containers.bare import name_and_chip
+    from treadle.sass.isa import instruction_set
+
+    if args.kernel or args.fn or args.index:
+        raise UsageError("a .code file holds one kernel, so there is nothing to pick")
+    code = read_bytes(args.file, MAX_BINARY)
+    _, chip = name_and_chip(args.file, len(code), args.target)
+    write_output(args.output, instruction_set(chip).listing(code, args.control).encode())
+    return 0
 
 
 def _run_nvidia(args: argparse.Namespace, selection: Selection) -> int:

@@ -37,7 +37,8 @@ def read_bytes(path: str | os.PathLike[str], limit: int = MAX_SOURCE) -> bytes:
     """The contents of a file, or of standard input for `-`."""
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-            pieces, size = [], os.fstat(file.fileno()).st_size
+            pieces: list[bytes] = []
+            size = os.fstat(file.fileno()).st_size
             wanted, total = size + 1, 0  # A pipe tells its size only by ending.
             while max(size, total) <= limit:
                 if not (piece := file.read(wanted)):

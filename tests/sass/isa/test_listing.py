@@ -23,6 +23,15 @@ def test_the_listing_has_nvdisasms_columns():
     )
 
 
+@pytest.mark.parametrize(("chip", "text"), [("sm_75", " NOP;\n"), ("sm_90", " NOP ;\n")])
+def test_bit_103_moves_the_semicolon_from_sm_80(chip, text):
+    assert (
+        instruction_set(chip)
+        .listing((0xFC080 << 96 | 0x7918).to_bytes(16, "little"))
+        .endswith(text)
+    )
+
+
 def test_a_long_listing_with_control_codes_assembles_to_the_same_bytes():
     code = HOPPER.assemble(SOURCE) * 900
     listing = HOPPER.listing(code, control=True)

@@ -13,7 +13,15 @@ from typing import TYPE_CHECKING, TypeVar
 
 from treadle.cli.progress import Progress
 from treadle.cli.tool import write_output
-from treadle.sass.containers import CodeFile, Label, Selection, chip_named, map_kernels, open_code
+from treadle.sass.containers import (
+    CodeFile,
+    Label,
+    Selection,
+    bare,
+    chip_named,
+    map_kernels,
+    open_code,
+)
 from treadle.sass.containers.chips import chips_meant
 from treadle.sass.containers.files import MAGICS
 from treadle.sass.containers.listing import keep_supported
@@ -25,7 +33,6 @@ from treadle.support.files import (
     decode_source,
     display_name,
     read_bytes,
-    read_source,
     write_pieces,
 )
 from treadle.support.garbage import collector_paused
@@ -67,7 +74,8 @@ class Input:
             if skipped := keep_supported(self.selection):
                 print(f"note: skipping {', '.join(skipped)}: not supported", file=sys.stderr)
             return
-        if not self.path.endswith(".code") and (self.path.endswith(".mlir") or _MLIR.match(data)):
+        is_bare = self.path.endswith(bare.SUFFIX)
+        if not is_bare and (self.path.endswith(".mlir") or _MLIR.match(data)):
             from treadle.sass.text.reader import read_module
 
             self.functions, self.raws = read_module(decode_source(data, self.path))
@@ -77,22 +85,11 @@ class Input:
         self._choose(args.arch, args.fn)
 
     def _bare(self, code: bytes, arch: str | None) -> Function:
-        stem = os.path.splitext(self.path)[0]
-        name, beside = os.path.basename(stem), f"{stem}.mlir"
-        if not self.path.endswith(".code") and (not arch or not code or code.isascii()):
+        if not self.path.endswith(bare.SUFFIX) and (not arch or not code or code.isascii()):
             raise Error(f"{self.path}: error: not a cubin, fatbin, library, .code or .mlir file")
-        if not code:
-            raise Error(f"{self.path}: error: the file is empty")
-        if not arch and os.path.isfile(beside):
-            text = read_source(beside).text
-            chips = set(re.findall(r'\barch\s*=\s*"(\w+)"', text))
-            names = re.findall(r'\bsym_name\s*=\s*"([^"\\]+)"', text)
-            arch = chips.pop() if len(chips) == 1 else None
-            name = names[0] if len(names) == 1 else name
-        if not arch:
-            raise Error(f"{self.path}: error: bare code needs --arch, or its chip in {beside}")
+        name, chip = bare.name_and_chip(self.path, len(code), arch)
         with collector_paused():
-            return lift_code(code, chip_named(arch), name)
+            return lift_code(code, chip, name)
 
     def _choose(self, arch: str | None, globs: list[str]) -> None:
         present = sorted({function.arch for function in self.functions})

@@ -28,7 +28,8 @@ def keep_supported(selection: Selection) -> list[str]:
 def listing(kernel: Kernel, control: bool = False) -> str:
     """Subroutines get labels. Relocations and indirect branches get comments."""
     text = instruction_set(kernel.chip).listing(kernel.code, control)
-    pieces, done = [], 0
+    pieces: list[str] = []
+    done = 0
     for offset, is_note, remark in sorted(_remarks(kernel), key=lambda each: each[:2]):
         if 0 <= offset < kernel.section.size:
             line = text.index(f"/*{offset:04x}*/", max(text.rfind("\n", 0, done), 0))

@@ -68,9 +68,9 @@ class Process:
                 case "alias", handle, other:
                     handles[handle] = handles.get(other, unknown)
                 case "name", handle, *words:
-                    image, old = handles.get(handle, unknown)
+                    known_image, old = handles.get(handle, unknown)
                     name = " ".join(words)
-                    handles[handle] = image if old in ("", name) else 0, name
+                    handles[handle] = known_image if old in ("", name) else 0, name
                 case "graph", graph:
                     self._graphs[graph] = []
                 case "node", handle, graph, sizes:

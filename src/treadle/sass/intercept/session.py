@@ -35,7 +35,7 @@ class Session:
 
     @contextmanager
     def serving(self, shim: bytes) -> Iterator[dict[str, str]]:
-        """Gives the environment that puts a program under this session."""
+        """Gives the environment that puts a program under interception."""
         with ExitStack() as stack:
             # A process that outlives the command may still make a ring.
             scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)

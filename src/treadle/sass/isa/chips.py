@@ -40,7 +40,7 @@ class InstructionSet:
         encoder = Encoder(table, chip)
         # `decode` and `accesses` in one, or None, for callers that keep a memo of their own.
         self.decode_anew = Decoder(table, encoder).decode
-        self._lister = Lister(table)
+        self._lister = Lister(table, chip)
         self._form_of = lru_cache(_KEPT)(table.form_of)
         self._encoded = lru_cache(_KEPT)(encoder.encode)
         self._decoded = lru_cache(_KEPT)(self.decode_anew)

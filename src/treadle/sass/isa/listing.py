@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
 from itertools import compress, count, repeat
 from operator import not_
@@ -26,7 +26,7 @@ _KEPT = 1 << 19  # Lines in the memo.
 _INDENT = 12  # What the control codes take of the guard's column.
 _STALL, _YIELD = Control(1, 0, 0, 0).bits, Control(0, 1, 0, 0).bits
 _REUSE = 15 << REUSE_SHIFT
-_number = int.from_bytes
+_number: Callable[[bytes, str], int] = int.from_bytes  # type: ignore[assignment]
 
 
 def format_control(control: Control) -> str:
@@ -57,8 +57,10 @@ class Lister(dict[bytes, str]):
     It has an empty line for an unknown word, and for one whose text depends on its address.
     """
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, chip: str) -> None:
         self._table = table
+        # From sm_80 two more bits count as a code. Only the place of the semicolon shows them.
+        self._unnamed = 0 if chip == "sm_75" else 3 << 102
         self._printers: dict[int, list[tuple[int, int, Printer]]] = {}
         self._branches: dict[bytes, tuple[str, int, str]] = {}  # Text, distance and text.
 
@@ -95,7 +97,8 @@ class Lister(dict[bytes, str]):
         assert form
         writes = form.scheduling.write_barrier and control.write_barrier != NO_BARRIER
         reads = form.scheduling.read_barrier and control.read_barrier != NO_BARRIER
-        return line if control.wait or writes or reads else line.removesuffix(END) + END.lstrip(" ")
+        is_apart = control.wait or writes or reads or word & self._unnamed
+        return line if is_apart else line.removesuffix(END) + END.lstrip(" ")
 
     def line(self, word: int, address: int) -> str:
         """One word's line after the offset, with a space before the semicolon. Empty if unknown."""

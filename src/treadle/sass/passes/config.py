@@ -52,6 +52,8 @@ def load_config(path: str | None, plugins: str | None = None, report_only: bool 
         tables = _tables(tomllib.loads(source.text))
     except (tomllib.TOMLDecodeError, _Wrong) as error:
         raise Error(f"{source.path}: error: {error}") from None
+    except (RecursionError, ValueError):
+        raise Error(f"{source.path}: error: a number is too long, or nesting too deep") from None
     steps = []
     for number, table in enumerate(tables, 1):
         try:
