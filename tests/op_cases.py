@@ -28,6 +28,25 @@ _VARIANTS = {
 }
 _RELAXED = "{ordering = relaxed, scope = device}"
 
+_DIALECTS = "index scalar vector view buffer scf cfg func kernel encoding"
+# These declare or launch kernels, so they are not part of one.
+_OUTSIDE = re.compile(r"func\.decl|kernel\.(decl|entry\.decl|dispatch|launch(?!\.config).*)")
+REFUSED = [
+    *(f"vector.{name}" for name in ("decode", "encode", "transform")),
+    *(f"encoding.{name}" for name in ("isa", "matches", "assume.match")),
+    *(row.name for row in OPS.rows() if re.match(r"kernel\.(async|cluster|tensor)\.", row.name)),
+]
+
+
+def runnable_rows():
+    """The names of the rows that may stand in a kernel that runs."""
+    names = {row.name for row in OPS.rows() if row.name.partition(".")[0] in _DIALECTS.split()}
+    return {name for name in names if not _OUTSIDE.fullmatch(name)} - set(REFUSED)
+
+
+def rows_in(text):
+    return set(re.findall(r"[a-z]\w*(?:\.\w+)+", text))
+
 
 def ulps_of(function, type):
     """The math library's bound, plus what the reference's own rounding or NumPy's f64 may add."""
@@ -50,7 +69,7 @@ def verifies(case):
     return True
 
 
-def _lanewise(row, element):
+def of_row(row, element):
     """Cases for a lanewise row whose first operand has an element type, legal or not."""
     name, function, is_vector = row.name, row.lanewise, row.name.startswith("vector.")
 
@@ -96,7 +115,7 @@ def _lanewise(row, element):
 
 def lanewise(dialects, element):
     rows = [row for row in OPS.rows() if row.lanewise and row.name.startswith(dialects)]
-    return [case for row in rows for case in _lanewise(row, element) if verifies(case)]
+    return [case for row in rows for case in of_row(row, element) if verifies(case)]
 
 
 def _kinds(element):
@@ -526,3 +545,9 @@ def matrices(lanes, family="gfx11"):
             yield Case(text, (), (type,), t)
             text = f"{first}vector.fragment.store<{role}> %a, %m[%row, 0] {shape} : $a, $m"
             yield Case(text, (type,), (), t)
+
+
+def exact_matrices(lanes, family):
+    """As `matrices`, on numbers whose sums do not round."""
+    for case in matrices(lanes, family):
+        yield case._replace(inputs=tuple(f"{type}/-3..3" for type in case.inputs))

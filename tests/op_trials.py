@@ -115,16 +115,77 @@ class _Arena:
         return np.frombuffer(b"".join(self.chunks), np.uint8).copy()
 
 
-class Trial:
+class Ledger:
+    """Writes cases into `lines`, and keeps their data, a row for each work-item, in two buffers."""
+
+    def __init__(self, lines, rows, source="in"):
+        self.lines, self.rows, self.checks = lines, rows, []
+        self.inputs, self.outputs = _Arena(source), _Arena("out")
+
+    def load(self, name, array, type, row):
+        shape, scalar = split(type)
+        line, view, _ = self.inputs.add(f"{name}_view", array, shape, scalar)
+        access = f"%{name}_view[{row}{', 0' * len(shape)}] : {view} -> {type}"
+        self.lines += [line, f"%{name} = {'vector' if shape else 'view'}.load {access}"]
+        return f"%{name}"
+
+    def write(self, number, case, operands, given=()):
+        """Writes a case, and gives its results' names. `given` has the operands' values, if known."""
+        names = dict(zip("abc", map(str, operands), strict=False))
+        types = dict(zip("abc", (spec.partition("/")[0] for spec in case.inputs), strict=False))
+        if case.memory:
+            element, _, how = case.memory.partition("/")
+            array, scalar = draw(f"vector<{ROW}x{element}>/{how}", self.rows, 2), SCALARS[element]
+            line, types["m"], start = self.outputs.add(f"m_{number}", array, (ROW,), scalar)
+            names["start"] = f"%o{start}"
+            self.lines.append(line)
+            self.checks.append((case, f"%m_{number}", start, scalar, ROW, given))
+
+        def rename(match):
+            name = match[1]
+            return match[0] if _SHARED.fullmatch(name) else names.get(name, f"%{name}_{number}")
+
+        types.update(zip("rs", case.results, strict=False))
+        text = re.sub(r"\$(\w)", lambda match: types[match[1]], case.text)
+        self.lines.append(re.sub(r"%([\w-]+)", rename, text))
+        return [f"%{name}_{number}" for name in "rs"[: len(case.results)]]
+
+    def keep(self, value, type, case, given=()):
+        """Stores a value, to be compared as closely as `case` says."""
+        (shape, scalar), name = split(type), f"kept_{len(self.checks)}"
+        array = np.zeros((self.rows, math.prod(shape)), dtype_of(scalar))
+        line, view, start = self.outputs.add(name, array, shape, scalar)
+        access = f"%{name}[%id{', 0' * len(shape)}] : {type}, {view}"
+        self.lines += [line, f"{'vector' if shape else 'view'}.store {value}, {access}"]
+        self.checks.append((case, value, start, scalar, array.shape[1], given))
+
+    def compare(self, outcomes, device):
+        """A line for each result that differs between the outputs of `reference` and a device."""
+        found = []
+        for case, name, start, scalar, length, given in self.checks:
+            shape = (self.rows, length)
+            wanted, got = (np.ndarray(shape, dtype_of(scalar), out, start) for out in outcomes)
+            wrong = _disagree(wanted, got, scalar, case)
+            if wrong.any():
+                item = wrong.any(axis=1).argmax()
+                operands = [array[item].tolist() for array in given]
+                found.append(
+                    f"{case.text} {case.inputs} -> {case.results}: {name} differs in {wrong.sum()} "
+                    f"places; work-item {item} has {f'{operands}, ' * bool(given)}"
+                    f"reference {wanted[item].tolist()}, {device} {got[item].tolist()}"
+                )
+        return found
+
+
+class Trial(Ledger):
     """The kernel and the data for some cases in one setting."""
 
     def __init__(self, cases, setting):
-        self.setting, self.items = setting, setting.groups * setting.size
-        self.inputs, self.outputs = _Arena("in"), _Arena("out")
-        self.lines, self.loaded, self.checks = [], {}, []
-        flags = np.random.default_rng(9).random((self.items, 1)) < 0.8
+        super().__init__([], setting.groups * setting.size)
+        self.setting, self.loaded = setting, {}
+        flags = np.random.default_rng(9).random((self.rows, 1)) < 0.8
         flags[-setting.size :: 2] = False
-        on = self._load("on", flags, "i1", "%id")
+        on = self.load("on", flags, "i1", "%id")
         prelude, self.lines = self.lines, []
         for number, case in enumerate(cases):
             self._add(number, case)
@@ -138,50 +199,22 @@ class Trial:
         self.source = sketch(body, "%in: buffer, %out: buffer", *geometry)
         self.source += "\n".join(case.support for case in cases if case.support)
 
-    def _load(self, name, array, type, row):
-        shape, scalar = split(type)
-        line, view, _ = self.inputs.add(f"{name}_view", array, shape, scalar)
-        access = f"%{name}_view[{row}{', 0' * len(shape)}] : {view} -> {type}"
-        self.lines += [line, f"%{name} = {'vector' if shape else 'view'}.load {access}"]
-        return f"%{name}"
-
     def _add(self, number, case):
-        names, types, given = {}, {}, []
+        operands, given = [], []
         for position, (name, spec) in enumerate(zip("abc", case.inputs, strict=False)):
-            types[name] = spec.partition("/")[0]
             if (name, spec) not in self.loaded:
                 shared = name in self.setting.uniform
-                array = draw(spec, self.setting.groups if shared else self.items, position)
+                array = draw(spec, self.setting.groups if shared else self.rows, position)
                 row = "%group" if shared else "%id"
-                value = self._load(f"{name}_{number}", array, types[name], row)
-                self.loaded[name, spec] = value, array.repeat(self.items // len(array), axis=0)
-            names[name], array = self.loaded[name, spec]
+                value = self.load(f"{name}_{number}", array, spec.partition("/")[0], row)
+                self.loaded[name, spec] = value, array.repeat(self.rows // len(array), axis=0)
+            value, array = self.loaded[name, spec]
+            operands.append(value)
             given.append(array)
-        if case.memory:
-            element, _, how = case.memory.partition("/")
-            array, scalar = draw(f"vector<{ROW}x{element}>/{how}", self.items, 2), SCALARS[element]
-            line, types["m"], start = self.outputs.add(f"m_{number}", array, (ROW,), scalar)
-            names["start"] = f"%o{start}"
-            self.lines.append(line)
-            self.checks.append((case, "%m", start, scalar, ROW, given))
-
-        def rename(match):
-            name = match[1]
-            return match[0] if _SHARED.fullmatch(name) else names.get(name, f"%{name}_{number}")
-
-        types.update(zip("rs", case.results, strict=False))
-        text = re.sub(r"\$(\w)", lambda match: types[match[1]], case.text)
-        self.lines.append(re.sub(r"%([\w-]+)", rename, text))
-        for name, type in zip("rs", case.results, strict=False):
-            shape, scalar = split(type)
-            array = np.zeros((self.items, math.prod(shape)), dtype_of(scalar))
-            line, view, start = self.outputs.add(f"{name}_{number}_view", array, shape, scalar)
-            access = f"%{name}_{number}_view[%id{', 0' * len(shape)}] : {type}, {view}"
-            self.lines += [
-                line,
-                f"{'vector' if shape else 'view'}.store %{name}_{number}, {access}",
-            ]
-            self.checks.append((case, f"%{name}", start, scalar, array.shape[1], given))
+        for value, type in zip(
+            self.write(number, case, operands, given), case.results, strict=True
+        ):
+            self.keep(value, type, case, given)
 
     def differences(self, folder, device="cpu", chip="gfx11-generic"):
         """A line for each result on which the devices disagree."""
@@ -190,20 +223,7 @@ class Trial:
         outcomes = [self.outputs.bytes() for _ in range(2)]
         for each, out in zip(("reference", device), outcomes, strict=True):
             treadle.load(path, device=each)["k"][()](self.inputs.bytes(), out)
-        found = []
-        for case, name, start, scalar, length, given in self.checks:
-            shape = (self.items, length)
-            wanted, got = (np.ndarray(shape, dtype_of(scalar), out, start) for out in outcomes)
-            wrong = _disagree(wanted, got, scalar, case)
-            if wrong.any():
-                item = wrong.any(axis=1).argmax()
-                operands = [array[item].tolist() for array in given]
-                found.append(
-                    f"{case.text} {case.inputs} -> {case.results}: {name} differs in {wrong.sum()} "
-                    f"places; work-item {item} has {operands}, reference {wanted[item].tolist()}, "
-                    f"{device} {got[item].tolist()}"
-                )
-        return found
+        return self.compare(outcomes, device)
 
 
 def _disagree(wanted, got, scalar, case):

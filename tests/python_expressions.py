@@ -5,6 +5,10 @@ from contextlib import contextmanager
 from math import inf, isqrt, prod
 from typing import NamedTuple
 
+import numpy as np
+
+from treadle.intent.interface.binding import numpy_dtype
+
 EXACT = {"f32": 2**24, "f64": 2**40, "f16": 2**11, "bf16": 2**8, "f8e4m3fn": 16, "f8e5m2": 8}
 INTEGERS = ["i32", "i64", "index", "i8", "i16", "u8", "u16", "u32", "u64"]
 DTYPES = [*EXACT, *INTEGERS, "bool", *["f32"] * 9, *["i32"] * 4]
@@ -210,6 +214,14 @@ class Writer:
         return repr(
             bool(number % 2) if dtype == "bool" else (float if dtype in EXACT else int)(number)
         )
+
+    def numbers(self, parameter, count, rng):
+        dtype, draw = numpy_dtype(parameter), np.random.default_rng(rng.getrandbits(32))
+        if dtype.kind in "iu" and rng.random() < 0.3:
+            return draw.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, count, dtype, True)
+        if dtype.kind == "b":
+            return draw.random(count) < rng.choice([0.05, 0.5, 0.5, 0.95])
+        return draw.integers(0 if dtype.kind == "u" else -DATA, DATA + 1, count).astype(dtype)
 
     def source(self):
         symbols = {name: name for name in DIMENSIONS}

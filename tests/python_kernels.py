@@ -141,6 +141,10 @@ class Aggregates(Elements):
         )
         return self.converted(self.let(text, counts, shape), dtype)
 
+    def factor(self, dtype, shape, depth):
+        """An operand of a product that the compiler may regroup, or skip where it is masked."""
+        return self.full(dtype, shape, depth, 4)
+
     def fold(self, dtype, shape, depth):
         inner, length = self.one("f32", "f32", "i32", "f64"), self.extent(shape)
         at, count = f"I.indices(I.domain(0, {length.text}))", self.count([length])
@@ -148,7 +152,7 @@ class Aggregates(Elements):
         if len(shape) == 2 and self.chance(0.7):  # Attention, without the exponential.
             deep = self.extent([max(*shape, length, key=lambda n: self.count([n]))])
             shapes = (length, deep), (length, shape[1]), (shape[0], deep)
-            k, v, q = (self.full(inner, each, depth - 1, 4) for each in shapes)
+            k, v, q = (self.factor(inner, each, depth - 1) for each in shapes)
             visible = f"at[None, :] {self.one('<=', '<', '>=')} rows[:, None] + {self.one(0, 0, 3)}"
             scores = f"I.matmul(q, k, acc_dtype=I.{inner}, transpose_rhs=True)"
             scores = self.one(scores, f"I.select({visible}, {scores}, 0)")
@@ -196,15 +200,13 @@ class Aggregates(Elements):
             ):
                 return self.scan(dtype, shape, depth)
             state, product = (deep, shape[1]), f"I.matmul({{}}, acc_dtype=I.{inner})".format
-            q, k, v = (
-                self.full(inner, (shape[0], n), depth - 1, 4) for n in (deep, deep, shape[1])
-            )
+            q, k, v = (self.factor(inner, (shape[0], n), depth - 1) for n in (deep, deep, shape[1]))
             source = f"({q}, {k}, {v}, I.indices(I.domain(0, {shape[0].text})))"
             summarize = self.helper("q, k, v, at", product("I.transpose(k), v"))
             scores = f"I.select(at[None, :] <= at[:, None], {product('q, I.transpose(k)')}, 0)"
             body = f"{product('q, state')} + {product(scores + ', v')}"
             emit, bound = self.helper("q, k, v, at, state", body), 2**24
-        first, zeros = self.full(inner, state, 0, 4), f"I.zeros({texts(state)}, I.{inner})"
+        first, zeros = self.factor(inner, state, 0), f"I.zeros({texts(state)}, I.{inner})"
         self.emit(
             f"{pair} = I.region_scan({source}, {axis}, {summarize}, {add}, {zeros}, {first}, {add}, {emit})"
         )

@@ -9,6 +9,7 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
+from sketches import literals
 
 DATA, CELLS = 4096, 8
 SIZES = [(1, 1, 1), (7, 1, 1), (32, 1, 1), (48, 1, 1), (64, 1, 1), (128, 1, 1), (100, 1, 1)]
@@ -16,6 +17,11 @@ SIZES += [(8, 8, 1), (16, 4, 1), (10, 5, 1), (32, 2, 2), (3, 3, 3)]
 TYPES = {"index": "index", "int": "i32", "flag": "i1", "quad": "vector<4xi32>"}
 INTEGER_KINDS = ["addi", "xori", "maxsi", "minui", "ori", "muli"]
 BARRIER = "kernel.barrier<workgroup> scope(workgroup) ordering(acq_rel)"
+
+
+def type_of(sort):
+    """A sort is a key of `TYPES`, or a type, perhaps with a remark after `/`."""
+    return TYPES.get(sort, sort).partition("/")[0]
 
 
 class Name(NamedTuple):
@@ -28,13 +34,15 @@ class Name(NamedTuple):
 
 
 class Generator:
+    chip, more_parameters = "gfx11-generic", ""
+
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
         self.size, self.lanes = rng.choice(SIZES), rng.choice([32, 32, 64])
         self.items, self.groups = prod(self.size), rng.choice([1, 3])
         self.subgroups = rng.random() < 0.6
         self.lines, self.names, self.count, self.depth = [], [], 0, 0
-        self.together = True
+        self.together, self.sorts = True, list(TYPES)
 
     def fresh(self, sort, uniform=False):
         self.count += 1
@@ -109,9 +117,9 @@ class Generator:
                 self.let("int", f"scalar.{name} {a}, {b} : i32", a, b)
 
     def choice(self):
-        sort = self.rng.choice(list(TYPES))
+        sort = self.rng.choice(self.sorts)
         flag, a, b = self.pick("flag"), self.pick(sort), self.pick(sort)
-        self.let(sort, f"scf.select {flag}, {a}, {b} : {TYPES[sort]}", flag, a, b)
+        self.let(sort, f"scf.select {flag}, {a}, {b} : {type_of(sort)}", flag, a, b)
 
     def vector(self):
         a, b, x, quad = self.pick("quad"), self.pick("quad"), self.pick("int"), TYPES["quad"]
@@ -263,7 +271,7 @@ class Generator:
         self.names, self.depth, self.together = self.names[:known], self.depth - 1, together
 
     def variables(self):
-        sorts = self.rng.choices(list(TYPES), k=self.rng.randrange(3))
+        sorts = self.rng.choices(self.sorts, k=self.rng.randrange(3))
         return sorts, [self.fresh(sort) for sort in sorts]
 
     def branch(self):
@@ -318,7 +326,7 @@ class Generator:
             f"{listed(results)} = scf.while({carried}) -> ({types_of(before)}) {{",
             f"{more} = index.cmp slt, {before[0]}, {last} : index",
             f"scf.condition {more}, {listed(before)} : i1, {types_of(before)}",
-            f"}} do({', '.join(f'{arg}: {TYPES[arg.sort]}' for arg in after)}) {{",
+            f"}} do({', '.join(f'{arg}: {type_of(arg.sort)}' for arg in after)}) {{",
         ]
         self.region(after, sorts, uniform, lambda: [self.index_op("add", after[0], step)])
         self.lines.append("}")
@@ -330,7 +338,7 @@ class Generator:
             self.lines.append(f"kernel.exit {flag} : i1")
             self.together &= flag.uniform
 
-    def statements(self, count):
+    def weights(self):
         weights = {
             self.arithmetic: 8,
             self.logic: 2,
@@ -342,6 +350,10 @@ class Generator:
         weights |= {self.collective: 3, self.leave: 0.3}
         if self.depth < 3:
             weights |= {self.branch: 3, self.counted: 2, self.repeated: 1}
+        return weights
+
+    def statements(self, count):
+        weights = self.weights()
         for statement in self.rng.choices(list(weights), list(weights.values()), k=count):
             statement()
 
@@ -359,8 +371,8 @@ class Generator:
         self.statements(self.rng.randrange(4, 16))
         for name in self.names[-5:]:
             self.store(name)
-        body = "\n".join(self.lines)
-        return f"""amdgpu.target<gfx11-generic> @chip {{subgroup_size = {self.lanes}}}
+        body = "\n".join([*literals("\n".join(self.lines)), *self.lines])
+        return f"""amdgpu.target<{self.chip}> @chip {{subgroup_size = {self.lanes}}}
 kernel.def target(@chip) @random() {{
 %c1 = index.constant 1 : index
 %groups = index.constant {self.groups} : index
@@ -368,8 +380,7 @@ kernel.def target(@chip) @random() {{
 %sy = index.constant {y} : index
 %sz = index.constant {z} : index
 kernel.launch.config workgroups(%groups, %c1, %c1) workgroup_size(%sx, %sy, %sz) : index
-}} launch(%n: index, %total: index, %k: i32, %data: buffer, %a: buffer, %b: buffer, %c: buffer) {{
-%c1 = index.constant 1 : index
+}} launch(%n: index, %total: index, %k: i32, %data: buffer, %a: buffer, %b: buffer, %c: buffer{self.more_parameters}) {{
 %end = index.constant {DATA} : index
 %items = index.constant {self.items} : index
 %start = index.constant 0 : offset
@@ -399,12 +410,12 @@ kernel.return
 }}
 """
 
-    def run(self, launch, n):
+    def run(self, launch, n, *more):
         """What the kernel writes, given a callable for it and its divisor."""
         data = np.random.default_rng(n).integers(-(2**31), 2**31, DATA, dtype=np.int32)
         total = self.groups * self.items
         outputs = [np.zeros(size, np.int32) for size in (total * CELLS, total * CELLS, 16)]
-        launch(n, total, 31, data, *outputs)
+        launch(n, total, 31, data, *outputs, *more)
         return np.concatenate(outputs)
 
 
@@ -413,8 +424,8 @@ def listed(names):
 
 
 def types_of(names):
-    return ", ".join(TYPES[name.sort] for name in names)
+    return ", ".join(type_of(name.sort) for name in names)
 
 
 def bindings(args, inits):
-    return ", ".join(f"{a} = {x} : {TYPES[a.sort]}" for a, x in zip(args, inits, strict=True))
+    return ", ".join(f"{a} = {x} : {type_of(a.sort)}" for a, x in zip(args, inits, strict=True))

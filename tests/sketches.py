@@ -21,13 +21,17 @@ _LITERALS = {
 }
 
 
+def literals(body):
+    """The lines that define each %c4, %o4 and %i4 of some text as an index, offset and i32."""
+    used = sorted(set(re.findall(r"%([coi])(-?\d+)\b", body)))
+    return [f"%{kind}{number} = {_LITERALS[kind].format(number)}" for kind, number in used]
+
+
 def sketch(body, parameters, groups=1, size=1, lanes=32, where=""):
-    """The source of a kernel @k. %c4, %o4 and %i4 stand for 4 as an index, offset and i32."""
+    """The source of a kernel @k, which may use `literals`."""
     counts, sizes = ((*np.atleast_1d(extents), 1, 1)[:3] for extents in (groups, size))
     host = [f"%h{at} = index.constant {n} : index" for at, n in enumerate((*counts, *sizes))]
     lines = [f"%{name} = {op}" for name, op in _PRELUDE.items() if re.search(rf"%{name}\b", body)]
-    for kind, number in sorted(set(re.findall(r"%([coi])(-?\d+)\b", body))):
-        lines.append(f"%{kind}{number} = {_LITERALS[kind].format(number)}")
     return "\n".join(
         [
             f"amdgpu.target<gfx11-generic> @chip {{subgroup_size = {lanes}}}",
@@ -36,6 +40,7 @@ def sketch(body, parameters, groups=1, size=1, lanes=32, where=""):
             "kernel.launch.config workgroups(%h0, %h1, %h2) workgroup_size(%h3, %h4, %h5) : index",
             f"}} launch({parameters}) {where} {{",
             *lines,
+            *literals(body),
             body,
             "kernel.return\n}\n",
         ]

@@ -1,14 +1,9 @@
-"""Weft IR on its evaluator, as a target of the trials.
+"""Weft IR on its evaluator, as a target of the trials."""
 
-python tests/weft_target.py FIRST LAST    compares random kernels with `reference`
-"""
-
-import sys
 from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
-from python_trials import Case, isolated
 from targets import StandIn
 from weft_evaluator import Failure, Program
 
@@ -43,11 +38,3 @@ def _execute(compiled, bound):
 
 
 WEFT = StandIn("weft", _execute)
-
-if __name__ == "__main__":
-    seeds = range(int(sys.argv[1]), int(sys.argv[2]) + 1)
-    faults = {seed: fault for seed in seeds if (fault := isolated(Case(seed), WEFT))}
-    for seed, fault in faults.items():
-        print(f"seed {seed}: {fault.kind}\n{fault.text}")
-    print(f"{len(faults)} of {len(seeds)} kernels differ")
-    raise SystemExit(bool(faults))

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import op_cases
 import pytest
-from op_cases import FLOATS, INTEGERS, SIZES, TYPES
+from op_cases import FLOATS, INTEGERS, REFUSED, SIZES, TYPES
 from op_trials import Setting, Trial
 from sketches import sketch
 
@@ -99,33 +99,10 @@ def test_the_devices_agree(suite, setting, tmp_path):
     assert not differences, "\n".join(differences)
 
 
-DIALECTS = (
-    "index",
-    "scalar",
-    "vector",
-    "view",
-    "buffer",
-    "scf",
-    "cfg",
-    "func",
-    "kernel",
-    "encoding",
-)
-# These declare or launch kernels, so they are not part of one.
-OUTSIDE = re.compile(r"func\.decl|kernel\.(decl|entry\.decl|dispatch|launch(?!\.config).*)")
-REFUSED = [
-    *(f"vector.{name}" for name in ("decode", "encode", "transform")),
-    *(f"encoding.{name}" for name in ("isa", "matches", "assume.match")),
-    *(row.name for row in OPS.rows() if re.match(r"kernel\.(async|cluster|tensor)\.", row.name)),
-]
-
-
 def test_every_row_is_tried_or_refused():
     frame = Trial([], SETTINGS["exits"]).source
     texts = [case.text + "\n" + case.support for suite in QUICK for case in cases_of(suite)]
-    tried = set(re.findall(r"[a-z]\w*(?:\.\w+)+", "\n".join([frame, *texts])))
-    rows = {row.name for row in OPS.rows() if row.name.partition(".")[0] in DIALECTS}
-    assert {name for name in rows - tried if not OUTSIDE.fullmatch(name)} == set(REFUSED)
+    assert not op_cases.runnable_rows() - op_cases.rows_in("\n".join([frame, *texts]))
 
 
 @pytest.mark.parametrize("device", ["cpu", "reference"])

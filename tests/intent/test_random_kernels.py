@@ -1,4 +1,4 @@
-"""`python tests/python_trials.py SEED SEED` shrinks a failure and prints its source."""
+"""`tools/fuzz_kernels.py python --whole --first=SEED --count=1` shrinks a failure."""
 
 import pytest
 from python_trials import Case, difference

@@ -77,10 +77,7 @@ def test_ops_agree_with_reference(suite, setting, chip, tmp_path):
     [(EMULATOR, NEW, WHOLE), slow("cpu", NEW, WHOLE), slow("cpu", "gfx942", WIDE_WHOLE)],
 )
 def test_the_other_fragment_layouts_agree_with_reference(device, chip, setting, tmp_path):
-    cases = [
-        case._replace(inputs=tuple(f"{type}/-3..3" for type in case.inputs))  # Sums are exact.
-        for case in op_cases.matrices(setting.lanes, chip)
-    ]
+    cases = list(op_cases.exact_matrices(setting.lanes, chip))
     differences = Trial(cases, setting).differences(tmp_path, device, chip)
     assert not differences, "\n".join(differences)
 

@@ -31,7 +31,9 @@ VERSION_1 = """{
 
 def test_version_1_opens(tmp_path):
     (tmp_path / "k.hsaco").write_bytes(b"code")
-    (path := tmp_path / "k.hsaco.launch.json").write_text("\ufeff" + VERSION_1)
+    (path := tmp_path / "k.hsaco.launch.json").write_text(
+        "\ufeff" + VERSION_1.rstrip(), "utf-8", newline="\r\n"
+    )
     target, signature, executable = description.read(str(path), b"code")
     assert (target, signature.defaults) == ("triton:gfx1201", {"by": 0.5})
     assert executable.plan([3000, 2049, None, None, 1.0]).instances == 3
