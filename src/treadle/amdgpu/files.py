@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from treadle.amdgpu.chips import CHIPS, DEFAULT_CHIP, Chip
@@ -56,14 +56,3 @@ def open_code(
 
     assembly = assemble(decode_source(data, name), Options(default_chip=chip or DEFAULT_CHIP))
     return CodeFile(name, members(assembly.data, name), assembly.spans())
-
-
-def no_such_kernel(path: str, name: object, names: Iterable[str]) -> str:
-    """The message for a name that is not among a file's kernels."""
-    from difflib import get_close_matches
-
-    names = list(names)
-    close = [each for each in names if str(name) in each] or get_close_matches(str(name), names, 1)
-    listed = ", ".join(names[:8]) + ", and more" * (len(names) > 8)
-    hint = f"did you mean '{close[0]}'?" if close else f"it has {listed or 'none'}"
-    return f"{path}: error: no kernel is named {name!r}; {hint}"

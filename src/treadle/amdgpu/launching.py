@@ -25,6 +25,7 @@ from treadle.gpu.operands import (
 from treadle.loom.arguments import Parameter, array, bind
 from treadle.support.elf import aligned
 from treadle.support.errors import Error
+from treadle.support.wording import counted
 
 _FLOAT_POINTERS = {"half*": "float16", "float*": "float32", "double*": "float64"}
 _DLPACK_ROCM = 10
@@ -43,7 +44,7 @@ def launch(
     """Every check comes before the kernel starts. A grid with no workgroup runs nothing."""
     slots = kernel.arguments
     if len(values) != len(slots):
-        wanted = f"{len(slots)} argument{'s' * (len(slots) != 1)} ({signature(kernel)})"
+        wanted = f"{counted(len(slots), 'argument')} ({signature(kernel)})"
         raise Error(f"error: {kernel.name} takes {wanted}, but got {len(values)}")
     grid, block = extents("grid", grid, 0), extents("block", block, 1)
     _check_shape(kernel, grid, block)

@@ -123,10 +123,6 @@ def assignments(parameters: dict[str, Any]) -> str:
     return ", ".join(f"{name} = {value}" for name, value in parameters.items())
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
 def describe_failure(sample: dict[str, Any]) -> str:
     """A failed sample for people: which it is, what went wrong, and how to run it again."""
     values = f" ({assignments(sample['parameters'])})" if sample["parameters"] else ""

@@ -12,6 +12,7 @@ from treadle.cli.progress import Progress
 from treadle.sass.containers import Label, Selection, map_kernels
 from treadle.sass.containers.inspection import describe
 from treadle.support.elf import printable
+from treadle.support.wording import counted
 
 _Rows = Iterator[tuple[Label, dict[str, Any]]]
 
@@ -56,7 +57,7 @@ def _text(selection: Selection, cubins: Iterator[dict[str, Any]], is_brief: bool
         yield f"{file.path}: code for {', '.join(file.chips)}{ptx}\n\n"
     for cubin in cubins:
         which, kernels = f" --index={cubin['index']}" * (len(file.modules) > 1), cubin["kernels"]
-        lines = [f"{file.path}{which}: {cubin['chip']}, {_count(len(kernels), 'kernel')}"]
+        lines = [f"{file.path}{which}: {cubin['chip']}, {counted(len(kernels), 'kernel')}"]
         lines += _table(kernels) if is_brief else chain(*map(_in_full, kernels))
         yield "\n".join(lines) + "\n\n"
     if is_brief:
@@ -77,7 +78,7 @@ def _in_full(kernel: dict[str, Any]) -> Iterator[str]:
     yield f"\n{printable(kernel['name'])}{'' if kernel['is_entry'] else ' (a device function)'}"
     yield "  code          {instructions} instructions, {size} bytes".format(**kernel["code"])
     yield f"  registers     {kernel['registers']} per thread"
-    yield f"  shared        {kernel['shared']} bytes, {_count(kernel['barriers'], 'barrier')}"
+    yield f"  shared        {kernel['shared']} bytes, {counted(kernel['barriers'], 'barrier')}"
     callees = "an unknown size" if kernel["stack"] is None else kernel["stack"]
     yield f"  stack         {kernel['frame']} bytes per thread, {callees} with its callees"
     if kernel["local"]:
@@ -91,11 +92,7 @@ def _in_full(kernel: dict[str, Any]) -> Iterator[str]:
             f"blocks of {occupancy['block']} with {occupancy['shared']} bytes of shared memory"
         )
     for at, parameter in enumerate(kernel["parameters"]):
-        size = _count(parameter["size"], "byte")
+        size = counted(parameter["size"], "byte")
         yield f"  parameter {at:<4}c[0x0][{parameter['offset']:#x}], {size}"
     for subroutine in kernel["subroutines"]:
         yield f"  subroutine    {subroutine['offset']:#06x} {printable(subroutine['name'])}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -14,6 +14,7 @@ from treadle.loom.text import decode
 from treadle.support.errors import Error, SourceError
 from treadle.support.files import display_name, read_bytes, write_atomically
 from treadle.support.source import Source, Span
+from treadle.support.wording import counted
 
 
 def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:
@@ -51,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
         counts = ", ".join(
             f"{states.count(state)} {state}" for state in sorted(map(str, {*states}))
         )
-        print(f"{args.prog}: {len(paths)} file{'s' * (len(paths) > 1)}: {counts}", file=sys.stderr)
+        print(f"{args.prog}: {counted(len(paths), 'file')}: {counts}", file=sys.stderr)
     return int("invalid" in states or (args.check and "noncanonical" in states))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from treadle.cli.options import at_least
 from treadle.cli.selection import add_selection, select, select_nvidia
 from treadle.support.elf import printable
+from treadle.support.wording import counted
 
 _MOST_IN_FULL = 4
 _CAUSES = {"vgprs": "VGPRs", "sgprs": "SGPRs", "lds": "LDS"}
@@ -60,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     for (at, code, names), report in zip(chosen, objects, strict=True):
         which = f" --index={at}" * (len(file.members) > len(file.processors))
-        count = f"{len(code.kernels)} kernel{'s' * (len(code.kernels) != 1)}"
+        count = counted(len(code.kernels), "kernel")
         print(f"{args.file}{which}: {code.chip.name}, code object version {code.version}, {count}")
         if is_brief and names:
             print("\n".join(_table(report["kernels"])), end="\n\n")

@@ -17,7 +17,7 @@ from treadle.checks.python.files import function_at, kernel_at, split
 from treadle.checks.python.shapes import LAYOUTS, Sample, Shapes
 from treadle.checks.python.subject import Choices, Subject
 from treadle.checks.reports import Report, encode
-from treadle.cli.checking import assignments, counted, describe_failure, show_failures
+from treadle.cli.checking import assignments, describe_failure, show_failures
 from treadle.cli.options import protect_inputs, refuse_unsupported
 from treadle.cli.progress import Progress
 from treadle.cli.python_flags import shapes, values
@@ -30,6 +30,7 @@ from treadle.intent.interface.binding import Signature
 from treadle.intent.providers import provider_of
 from treadle.support.errors import Error
 from treadle.support.version import __version__
+from treadle.support.wording import counted, listed
 
 
 def test(args: argparse.Namespace) -> int:
@@ -115,10 +116,9 @@ def build(args: argparse.Namespace) -> int:
     stages = provider.stages(translation, args.target)
     if args.shape:
         stages.specialize(samples[0].sizes, {**translation.defaults, **given})
-    *earlier, last = stages.STAGES
-    stage = args.stage or last
+    stage = args.stage or list(stages.STAGES)[-1]
     if stage not in stages.STAGES:
-        known = f"{', '.join(earlier)} and {last}"
+        known = listed(stages.STAGES)
         raise UsageError(f"for {args.target}, a Python kernel has the stages {known}")
     made = getattr(stages, stages.STAGES[stage])
     data = made if stage == "object" else made.encode()

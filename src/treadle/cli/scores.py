@@ -6,8 +6,9 @@ import sys
 from textwrap import indent
 
 from treadle.checks.reports import Report, score
-from treadle.cli.checking import assignments, counted, describe_failure
+from treadle.cli.checking import assignments, describe_failure
 from treadle.support.timing import readable
+from treadle.support.wording import counted
 
 _WARNINGS = {
     "short_measured_duration": "measured for under 1 ms",
@@ -81,7 +82,7 @@ def _result(row: Report) -> str:
         copies, size = cache["binding_ring_count"], f"{cache['binding_ring_bytes'] / 2**20:.4g} MiB"
         data = f"data hot, {size}" if copies == 1 else f"data rotated over {copies} copies, {size}"
         unit = "operation"
-        batches = f"{timing['count']} batch{'es' * (timing['count'] != 1)}"
+        batches = counted(timing["count"], "batch", "batches")
         method = f"{batches} of {measurement['logical_operations_per_batch']}; {data}"
     else:
         unit = "whole case"

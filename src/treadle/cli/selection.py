@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from treadle.cli.options import at_least
 from treadle.support.errors import Error
 from treadle.support.files import display_name, map_bytes
+from treadle.support.wording import no_such_kernel
 
 if TYPE_CHECKING:
     from treadle.amdgpu.files import CodeFile
@@ -81,7 +82,6 @@ def _is_amd(args: argparse.Namespace) -> bool:
 
 def _named(args: argparse.Namespace, names: list[str]) -> set[str]:
     """The kernels that `--kernel` means."""
-    from treadle.amdgpu.files import no_such_kernel
 
     wanted = {args.kernel} & set(names) or {name for name in names if args.kernel in name}
     if not wanted:

@@ -10,11 +10,12 @@ from time import perf_counter_ns
 from treadle.checks import reports
 from treadle.checks.plan import Case
 from treadle.checks.reports import Report
-from treadle.cli.checking import Input, Session, add_checking, counted, show_failures
+from treadle.cli.checking import Input, Session, add_checking, show_failures
 from treadle.cli.progress import Progress
 from treadle.cli.python_flags import add_python, is_python
 from treadle.cli.tool import run_tool, write_output
 from treadle.support.timing import readable
+from treadle.support.wording import counted
 
 
 def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:

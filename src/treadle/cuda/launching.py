@@ -17,6 +17,7 @@ from treadle.gpu.operands import byte_count, can_change, check_kind, extents, va
 from treadle.loom.arguments import Parameter, is_tensor
 from treadle.sass.containers import Kernel, info
 from treadle.support.errors import Error
+from treadle.support.wording import counted
 
 _POINTER = 8
 _NUMBERS = int, float, bytes, bytearray, np.generic
@@ -45,7 +46,7 @@ class CubinKernel:
     def run(self, values: Sequence[Any], grid: Any, block: Any, shared: Any = 0) -> None:
         """Every check comes before the kernel starts. A grid with no block runs nothing."""
         if len(values) != len(self.sizes):
-            wanted = f"{len(self.sizes)} argument{'s' * (len(self.sizes) != 1)} ({self.signature})"
+            wanted = f"{counted(len(self.sizes), 'argument')} ({self.signature})"
             raise Error(f"error: {self.name} takes {wanted}, but got {len(values)}")
         grid, block = extents("grid", grid, 0), extents("block", block, 1)
         shared = byte_count("shared", shared)

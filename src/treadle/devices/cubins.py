@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from treadle.amdgpu.files import no_such_kernel
 from treadle.cuda.launching import CubinKernel
 from treadle.devices.cuda import Cuda
 from treadle.devices.launchable import Launchable
 from treadle.devices.names import CUDA, UnknownName
 from treadle.sass.containers import open_code
 from treadle.support.errors import Error
+from treadle.support.wording import no_such_kernel
 
 
 class CubinKernels(dict[str, "LoadedKernel"]):

@@ -12,6 +12,7 @@ from treadle.loom.arguments import array
 from treadle.loom.numbers import dtype_of
 from treadle.loom.types import Scalar, Shaped, element_of, length_of
 from treadle.support.errors import Error
+from treadle.support.wording import counted
 
 
 def with_results(
@@ -30,7 +31,7 @@ def with_results(
     def call(*arguments: Any) -> tuple[Any, ...]:
         if len(arguments) != len(parameters):
             names = ", ".join(str(parameter.name) for parameter in parameters)
-            wanted = f"{len(parameters)} argument{'s' * (len(parameters) != 1)}"
+            wanted = counted(len(parameters), "argument")
             raise Error(f"error: {name} takes {wanted} ({names}), but got {len(arguments)}")
         for at, parameter in vectors:
             _check_vector(parameter, arguments[at])

@@ -15,6 +15,7 @@ from treadle.devices.names import UnknownName, device_named
 from treadle.ir.core import Op
 from treadle.loom.link.running import code_of, read_linked
 from treadle.support.errors import Error
+from treadle.support.wording import counted
 
 
 def load(
@@ -77,7 +78,7 @@ class Entry:
         values = workload if isinstance(workload, tuple) else (workload,)
         if len(values) != len(self._workload):
             count = len(self._workload)
-            wanted = f"{count} workload value{'s' * (count != 1)}" if count else "no workload"
+            wanted = counted(count, "workload value") if count else "no workload"
             raise Error(
                 f"error: {self._op['symbol']} takes {wanted} in brackets, but got {len(values)}; "
                 f"call it as {self._usage()}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from treadle.amdgpu.files import CodeFile, no_such_kernel, open_code
+from treadle.amdgpu.files import CodeFile, open_code
 from treadle.amdgpu.launching import launch, signature
 from treadle.amdgpu.objects import CodeObject, KernelCode
 from treadle.amdgpu.runner import Runner
@@ -14,6 +14,7 @@ from treadle.devices.launchable import Launchable
 from treadle.devices.names import CUDA, UnknownName, device_named
 from treadle.support.errors import Error
 from treadle.support.lazy import lazy
+from treadle.support.wording import no_such_kernel
 
 
 def load_machine_code(

@@ -27,6 +27,7 @@ from treadle.loom.schedule import (
 from treadle.loom.specialize.programs import plan_program
 from treadle.loom.types import Scalar
 from treadle.support.errors import Error, SourceError
+from treadle.support.wording import counted
 
 if TYPE_CHECKING:
     from treadle.devices.library import Library
@@ -53,7 +54,7 @@ class Program:
         """Plans for a call with these arguments, and compiles every kernel that it launches."""
         if len(values) != len(self.args):
             names = ", ".join(str(arg.name) for arg in self.args)
-            wanted = f"{len(self.args)} argument{'s' * (len(self.args) != 1)}"
+            wanted = counted(len(self.args), "argument")
             raise Error(f"error: {self.name} takes {wanted} ({names}), but got {len(values)}")
         return self._prepared(*self._key([values[at] for at in self._scalars]))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from treadle.ir.core import Op
@@ -61,9 +61,3 @@ class Account(NamedTuple):
 
 def note(topic: str, text: str, *ops: Op) -> Note:
     return Note(topic, text, tuple(dict.fromkeys(op.span for op in ops if op.span)))
-
-
-def listed(words: Iterable[str]) -> str:
-    """`a`, `a and b`, or `a, b and c`, each word once."""
-    *others, last = list(dict.fromkeys(words)) or [""]
-    return f"{', '.join(others)} and {last}" if others else last

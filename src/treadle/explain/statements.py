@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from treadle.explain.account import Note, listed, note
+from treadle.explain.account import Note, note
 from treadle.explain.reasons import check_note
 from treadle.intent.cpu import ops as cpu
 from treadle.intent.cpu.footprints import Views, touches, touches_in
@@ -13,6 +13,7 @@ from treadle.ir.core import Block, Op, Value
 from treadle.loom import folds
 from treadle.loom.lowering.items import CHECK
 from treadle.loom.types import I1, I64
+from treadle.support.wording import listed
 
 _NOUNS = {cpu.MAP: "loop", cpu.REDUCE: "reduction", cpu.SCAN: "scan", cpu.PRODUCT: "product"}
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from treadle.loom.arguments import array, plain_number, wrong_argument
 from treadle.support.errors import Error
+from treadle.support.wording import counted
 
 FLOATS = {2: "<e", 4: "<f", 8: "<d"}
 FLOAT_TYPES = {"half", "float", "double", "f16", "f32", "f64"}
@@ -82,5 +83,5 @@ def value_bytes(name: str, size: int, value: Any, stated: str | None = None) -> 
     if is_float and size in FLOATS:
         with suppress(OverflowError, struct.error):
             return struct.pack(FLOATS[size], number)
-    wanted = f"a value that fits {size} byte{'s' * (size != 1)}"
+    wanted = f"a value that fits {counted(size, 'byte')}"
     raise wrong_argument(name, f"{wanted} ({stated})" if stated else wanted, value)

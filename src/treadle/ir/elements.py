@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from treadle.ir.core import Block, Op, Region, Value
-from treadle.ir.lexer import alternatives, counted, is_word, suggestion
+from treadle.ir.lexer import is_word, suggestion
+from treadle.support.wording import counted, listed
 
 if TYPE_CHECKING:
     from treadle.ir.parser import Parser
@@ -292,7 +293,7 @@ class Dictionary(Element):
     def parse(self, parser: Parser, op: Op) -> None:
         def item(key: str) -> Any:
             if key not in self.kinds:
-                wanted = alternatives(self.kinds) + suggestion(key, self.kinds)
+                wanted = listed(self.kinds, "or") + suggestion(key, self.kinds)
                 message = f"{op.name} has no attribute '{key}'; wanted {wanted}"
                 raise parser.error("PARSE/018", message, parser.at - 2)
             return self.kinds[key].parse(parser)

@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeVar
 
 from treadle.support.errors import SourceError
 from treadle.support.source import Source, Span
+from treadle.support.wording import listed
 
 Item = TypeVar("Item")
 
@@ -64,15 +65,6 @@ def suggestion(found: str, known: Iterable[str]) -> str:
     return f"; did you mean '{nearest[0]}'?" if nearest else ""
 
 
-def counted(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number} {noun if number == 1 else plural or f'{noun}s'}"
-
-
-def alternatives(words: Iterable[str]) -> str:
-    *others, last = words
-    return f"{', '.join(others)} or {last}" if others else last
-
-
 class Cursor:
     """The tokens of a source. `at` is the number of the next one."""
 
@@ -118,7 +110,7 @@ class Cursor:
     def choice(self, words: tuple[str, ...], code: str = "PARSE/017") -> str:
         token = self.tokens[self.at]
         if token not in words:
-            wanted = alternatives(words) + suggestion(token, words)
+            wanted = listed(words, "or") + suggestion(token, words)
             raise self.unexpected(wanted, code if is_word(token) else "PARSE/003")
         self.at += 1
         return token

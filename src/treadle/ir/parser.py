@@ -12,11 +12,12 @@ from typing import Any, ClassVar, NamedTuple
 
 from treadle.ir.core import Block, Module, Op, Region, Type, Value
 from treadle.ir.formats import Notation
-from treadle.ir.lexer import Cursor, Trivia, comment_lines, counted, is_word, suggestion
+from treadle.ir.lexer import Cursor, Trivia, comment_lines, is_word, suggestion
 from treadle.ir.literals import Symbol, read_number, read_string
 from treadle.ir.table import OpKind, Table
 from treadle.support.errors import SourceError
 from treadle.support.source import Source, Span
+from treadle.support.wording import counted
 
 NESTING_LIMIT = 64
 

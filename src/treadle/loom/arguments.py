@@ -19,6 +19,7 @@ from treadle.loom.kernel import Kernel
 from treadle.loom.numbers import dtype_of
 from treadle.loom.types import BUFFER, I1, I8, OFFSET, Scalar
 from treadle.support.errors import Error, Unsupported
+from treadle.support.wording import counted
 
 # DLPack's type codes, by NumPy's kind and for the floats that only ml_dtypes has.
 DL_KINDS = {"i": 0, "u": 1, "f": 2, "b": 6}
@@ -64,7 +65,7 @@ def check_count(
         raise Error(f"error: {kernel} takes its arguments by position, but got {min(keywords)}=")
     if len(values) != len(parameters):
         names = ", ".join(parameter.name for parameter in parameters)
-        wanted = f"{len(parameters)} argument{'s' * (len(parameters) != 1)}"
+        wanted = counted(len(parameters), "argument")
         raise Error(f"error: {kernel} takes {wanted} ({names}), but got {len(values)}")
 
 

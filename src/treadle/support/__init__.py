@@ -1,1 +1,1 @@
-"""What every layer needs: errors, source positions, file writes and timing."""
+"""What every layer needs: errors and their wording, source positions, files, ELF and timing."""

@@ -16,6 +16,7 @@ from treadle.intent.interface import tensors, trials
 from treadle.intent.interface.binding import Signature
 from treadle.loom.arguments import array, is_tensor
 from treadle.support.errors import Error
+from treadle.support.wording import counted
 
 
 class Oracle:
@@ -71,7 +72,7 @@ class Oracle:
         if len(results) != len(names):
             raise Error(
                 f"{self._path}: error: the function must return {', '.join(names or views)}, "
-                f"but returned {len(results)} value{'s' * (len(results) != 1)}"
+                f"but returned {counted(len(results), 'value')}"
             )
         for name, result in zip(names, results, strict=True):
             views[name] = array(name, result if is_tensor(result) else np.asarray(result))

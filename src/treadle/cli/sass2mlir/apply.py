@@ -11,13 +11,13 @@ from treadle.cli.options import protect_inputs
 from treadle.cli.progress import Progress
 from treadle.cli.sass2mlir.inputs import add_input, make_folder, note
 from treadle.cli.tool import UsageError, write_output
-from treadle.ir.lexer import counted
 from treadle.sass.containers import FileNames, Module, Selection, open_code
 from treadle.sass.containers.listing import keep_supported
 from treadle.sass.passes import Config, Outcome, apply_to_file, load_config
 from treadle.sass.patch import Refused
 from treadle.support.errors import Error
 from treadle.support.files import write_atomically
+from treadle.support.wording import counted
 
 
 def add_pass_flags(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,6 @@ from treadle.cli.sass2mlir.apply import add_pass_flags
 from treadle.cli.tool import UsageError
 from treadle.codegen.cache import cached
 from treadle.codegen.target import Target
-from treadle.ir.lexer import counted
 from treadle.sass.intercept import child, shim
 from treadle.sass.intercept.captures import Captures
 from treadle.sass.intercept.loading import Loader
@@ -19,6 +18,7 @@ from treadle.sass.passes import load_config
 from treadle.sass.text.reader import read_module
 from treadle.support.errors import Error
 from treadle.support.files import read_source
+from treadle.support.wording import counted
 
 _NOT_FOUND, _NOT_RUNNABLE = 127, 126  # As a shell has them.
 
@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
     captures.finish()
     for problem in loader.unmatched():
         _warn(problem)
-    launches = f"{session.launches} launch{'es' * (session.launches != 1)}"
+    launches = counted(session.launches, "launch", "launches")
     say(f"captured {counted(captures.count, 'kernel')} and {launches} in {args.out}")
     if status < 0:
         child.die_of(-status)

@@ -11,7 +11,6 @@ from treadle.cli.options import protect_inputs
 from treadle.cli.progress import Progress
 from treadle.cli.sass2mlir.inputs import Input, add_input, emit, make_folder, note
 from treadle.cli.tool import UsageError
-from treadle.ir.lexer import counted
 from treadle.sass.allocation import Account, reallocate
 from treadle.sass.check import Rejected
 from treadle.sass.containers import FileNames, Kernel, Label, Selection, map_kernels
@@ -20,6 +19,7 @@ from treadle.sass.lifting import lift
 from treadle.sass.lowering import lower
 from treadle.sass.text.printer import CLOSING, OPENING, print_function
 from treadle.support.elf import printable
+from treadle.support.wording import counted
 
 
 def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:

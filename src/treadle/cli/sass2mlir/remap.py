@@ -12,7 +12,7 @@ from treadle.cli.sass2mlir.apply import binary_output, warn_of
 from treadle.cli.sass2mlir.inputs import Input, add_input
 from treadle.cli.tool import UsageError, write_output
 from treadle.ir.core import Op
-from treadle.ir.lexer import counted, suggestion
+from treadle.ir.lexer import suggestion
 from treadle.sass.check import finish_edited
 from treadle.sass.containers import CodeFile, Module, open_code
 from treadle.sass.containers.chips import chips_meant
@@ -24,6 +24,7 @@ from treadle.sass.patch import replace_cubins
 from treadle.sass.text.printer import print_module
 from treadle.support.elf import printable
 from treadle.support.errors import Error
+from treadle.support.wording import counted
 
 
 def configure(parser: argparse.ArgumentParser, upstream: bool) -> None:

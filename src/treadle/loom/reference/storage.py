@@ -14,6 +14,7 @@ from treadle.loom.reference.values import UNSIGNED, Array, View, across, bits_of
 from treadle.loom.reference.watch import Watch
 from treadle.loom.types import Scalar
 from treadle.support.errors import KernelError
+from treadle.support.wording import counted
 
 
 class Allocation:
@@ -146,7 +147,7 @@ def parts(op: Op, frame: Frame, place: Place, time: int) -> Iterator[Part]:
             wrong = bits_of(cells) >= bits_of(ends)
             if (wrong := wrong if chosen is None else wrong & chosen).any():
                 text = (
-                    f"{op.name} is out of bounds: {size} byte{'s' * (size > 1)} at offset {{}} "
+                    f"{op.name} is out of bounds: {counted(size, 'byte')} at offset {{}} "
                     f"of {allocation.name}, which has {{}}"
                 )
                 raise frame.fault(OUT_OF_BOUNDS, op, wrong, text, cells * unit, view.length)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.ir.core import Op, Value
-from treadle.ir.lexer import counted
 from treadle.ir.verifier import Verifier, fault
 from treadle.loom.rules.base import POSITION, Check, bad, check_kind, differ, require, static
 from treadle.loom.types import INDEX
+from treadle.support.wording import counted
 
 _ONLY_FOR = {
     "last_use": "load",

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle.ir.core import Op, Region, Type, Value
-from treadle.ir.lexer import alternatives
 from treadle.ir.verifier import Verifier, fault, locate
 from treadle.loom.dialects import OPS
 from treadle.loom.types import I1, INDEX, OFFSET, SCALARS, Opaque, Scalar, Shaped, element_of
 from treadle.support.errors import SourceError
+from treadle.support.wording import listed
 
 Check = Callable[[Op, Verifier], None]
 
@@ -25,7 +25,7 @@ class Want:
 
 def exactly(*types: Type | str) -> Want:
     allowed = tuple(Opaque(type) if isinstance(type, str) else type for type in types)
-    return Want(alternatives(map(str, allowed)), allowed.__contains__)
+    return Want(listed(map(str, allowed), "or"), allowed.__contains__)
 
 
 def scalars(text: str, test: Callable[[Scalar], bool]) -> Want:
@@ -42,7 +42,7 @@ def shaped(form: str, element: Want | None = None) -> Want:
 
 
 def either(*wants: Want) -> Want:
-    text = alternatives(want.text for want in wants)
+    text = listed([want.text for want in wants], "or")
     return Want(text, lambda type: any(want.test(type) for want in wants))
 
 
@@ -204,7 +204,7 @@ def within(field: str, least: int, most: int = 2**63) -> Check:
 def one_of(field: str, words: str) -> Check:
     def check(op: Op, _: Verifier) -> None:
         if op[field] not in words.split():
-            raise bad(op, field, alternatives(words.split()))
+            raise bad(op, field, listed(words.split(), "or"))
 
     return check
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from treadle.ir.core import Op, Region, Type, Value
-from treadle.ir.lexer import counted
 from treadle.ir.verifier import Verifier, fault, locate
 from treadle.loom.rules.base import TENSOR, VIEW, check_predicates, misplaced, wrong_type
 from treadle.loom.types import BUFFER
 from treadle.support.errors import SourceError
+from treadle.support.wording import counted
 
 FUNCTIONS = "a function", "func.def", "func.decl"
 KERNELS = "a kernel", "kernel.def", "kernel.decl"

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from treadle.ir.core import Op, Value
-from treadle.ir.lexer import counted
 from treadle.ir.verifier import Verifier, fault
 from treadle.loom.rules.base import (
     ADDRESS,
@@ -19,6 +18,7 @@ from treadle.loom.rules.base import (
     rule,
     types_for,
 )
+from treadle.support.wording import counted
 
 _YIELDS = ["scf.yield"]
 

@@ -6,11 +6,11 @@ from collections.abc import Collection
 from typing import Any
 
 from treadle.ir.core import Op, Value
-from treadle.ir.lexer import counted
 from treadle.ir.verifier import fault
 from treadle.loom.rules.base import ENCODING, wrong_type
 from treadle.loom.text.syntax import FAMILIES
 from treadle.loom.types import Encoding, Shaped
+from treadle.support.wording import counted
 
 _PARAMETERS = {
     "encoding.layout.dense": (),

@@ -8,7 +8,6 @@ from typing import Any
 
 import treadle.loom.rules.vector_memory  # noqa: F401 - declares the rest of the dialect
 from treadle.ir.core import Op, Value
-from treadle.ir.lexer import counted
 from treadle.ir.verifier import Verifier, fault
 from treadle.loom.rules.access import check_bounds, check_origin, same_rank
 from treadle.loom.rules.base import (
@@ -46,6 +45,7 @@ from treadle.loom.rules.lanewise import (
     holds_width,
 )
 from treadle.loom.types import BF16, F16, F32, I8, I32, Shaped, element_of
+from treadle.support.wording import counted
 
 _INTEGERS, _FLOATS, _WHOLES = (shaped("vector", want) for want in (INTEGER, FLOAT, WHOLE))
 _I8S, _I32S, _F32S = (shaped("vector", exactly(type)) for type in (I8, I32, F32))

@@ -9,11 +9,12 @@ from typing import Any
 
 from treadle.ir.core import Block, Op, Region, Value
 from treadle.ir.elements import Element, read_tie, record_ties, tied_types
-from treadle.ir.lexer import NAME, counted
+from treadle.ir.lexer import NAME
 from treadle.ir.parser import UNTYPED, Parser
 from treadle.ir.printer import Printer
 from treadle.loom.dialects import OPS
 from treadle.loom.types import INDEX
+from treadle.support.wording import counted
 
 
 class Returns(Element):

@@ -8,7 +8,7 @@ from typing import Any
 from treadle.ir.core import Type, Value
 from treadle.ir.elements import Kind
 from treadle.ir.formats import Notation
-from treadle.ir.lexer import NAME, counted, is_word, suggestion, token_pattern
+from treadle.ir.lexer import NAME, is_word, suggestion, token_pattern
 from treadle.ir.literals import Word
 from treadle.ir.parser import Parser
 from treadle.ir.printer import Printer
@@ -17,6 +17,7 @@ from treadle.loom.text.directives import DIRECTIVES
 from treadle.loom.types import BUFFER, SCALARS, Encoding, Opaque, Predicate, Shaped
 from treadle.support.errors import SourceError, Unsupported
 from treadle.support.source import Source, Span
+from treadle.support.wording import counted
 
 RANK_LIMIT = 15
 

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-from treadle.ir.lexer import counted
 from treadle.sass.check import Rejected, finish, snapshot
 from treadle.sass.containers import CodeFile, Cubin, Kernel, Label, Module, Selection, map_kernels
 from treadle.sass.containers.parallel import Counter
@@ -26,6 +25,7 @@ from treadle.sass.passes.sites import Site
 from treadle.sass.patch import Refused, Rewrite, patch_cubin, replace_cubins
 from treadle.support.elf import printable
 from treadle.support.errors import Error, SourceError
+from treadle.support.wording import counted
 
 
 class Finding(NamedTuple):

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from treadle.ir.lexer import counted
 from treadle.sass.check import Rejected, finish_edited
 from treadle.sass.containers import Cubin, Kernel
 from treadle.sass.containers.chips import chips_meant
@@ -21,6 +20,7 @@ from treadle.sass.passes.placing import rewrite_of, shapes_of
 from treadle.sass.patch import Refused, Rewrite, patch_cubin
 from treadle.sass.schedule.code import Code
 from treadle.sass.schedule.registers import registers_needed
+from treadle.support.wording import counted
 
 _STACK_POINTER = Register("R", 1)
 _BARRIERS = 16

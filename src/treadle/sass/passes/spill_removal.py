@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from treadle.ir.core import Op
-from treadle.ir.lexer import counted
 from treadle.sass.dialect import Function
 from treadle.sass.isa import Address, Register
 from treadle.sass.passes.sites import Site, looping, mnemonic_of
+from treadle.support.wording import counted
 
 NAME = "spill-removal"
 REPORTS_ONLY = True
