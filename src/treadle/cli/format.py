@@ -13,6 +13,7 @@ from treadle.loom.bytecode.container import is_bytecode
 from treadle.loom.text import decode
 from treadle.support.errors import Error, SourceError
 from treadle.support.files import display_name, read_bytes, write_atomically
+from treadle.support.garbage import collector_paused
 from treadle.support.source import Source, Span
 from treadle.support.wording import counted
 
@@ -38,11 +39,8 @@ def run(args: argparse.Namespace) -> int:
     paths = args.files or ["-"]
     as_json = not args.upstream and args.json
     _check_usage(args, paths)
-    gc.disable()  # A module is many small objects, and none is garbage until its file is done.
-    try:
+    with collector_paused():  # No part of a module is garbage until its file is done.
         records = [_process(path, args, as_json) for path in paths]
-    finally:
-        gc.enable()
     states = [record["state"] for record in records]
     if as_json:
         import json

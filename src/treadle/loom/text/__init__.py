@@ -11,6 +11,7 @@ from treadle.loom.text.syntax import LoomParser, LoomPrinter
 from treadle.loom.verifier import verify
 from treadle.support.errors import Error
 from treadle.support.files import decode_source, display_name, read_bytes
+from treadle.support.garbage import collector_paused
 from treadle.support.source import Source
 
 __all__ = ["decode", "op_to_text", "parse", "parse_text", "read", "to_text", "verify"]
@@ -33,9 +34,7 @@ def read(path: str | os.PathLike[str]) -> Module:
 
 def decode(data: bytes, path: str, form: str | None = None) -> Module:
     """The verified module of a file's contents. `form` may insist on `text` or `bytecode`."""
-    collecting = gc.isenabled()
-    gc.disable()  # A module is many small objects, and none of them is garbage yet.
-    try:
+    with collector_paused():
         if form == "bytecode" or (form is None and is_bytecode(data, path)):
             from treadle.loom.bytecode.reader import from_bytecode
 
@@ -43,9 +42,6 @@ def decode(data: bytes, path: str, form: str | None = None) -> Module:
         if is_bytecode(data, ""):
             raise Error(f"{path}: error: found bytecode, wanted text")
         return _verified(decode_source(data, path))
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def to_text(module: Module) -> str:

@@ -6,7 +6,6 @@ a report names only what applying would do. If applying fails, the whole kernel 
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -25,6 +24,7 @@ from treadle.sass.passes.sites import Site
 from treadle.sass.patch import Refused, Rewrite, patch_cubin, replace_cubins
 from treadle.support.elf import printable
 from treadle.support.errors import Error, SourceError
+from treadle.support.garbage import collector_paused
 from treadle.support.wording import counted
 
 
@@ -130,17 +130,12 @@ def rewrite_kernel(kernel: Kernel, config: Config, keeps_text: bool = False) -> 
     """None if no pass is meant for this kernel."""
     if not (steps := config.steps_for(kernel.name, kernel.chip)):
         return None
-    was_collecting = gc.isenabled()
-    gc.disable()  # It would search the kernel's objects again and again as they are made.
-    try:
+    with collector_paused():
         batches = _batches(steps)
         outcome = _attempt(kernel, batches, keeps_text)
         if outcome.problem and len(batches) < len(steps):
             # One at a time, they may yet pass, and otherwise the one at fault is known.
             outcome = _attempt(kernel, [[step] for step in steps], keeps_text)
-    finally:
-        if was_collecting:
-            gc.enable()
     return outcome
 
 
