@@ -12,7 +12,7 @@ from treadle.cli.options import protect_inputs
 from treadle.cli.selection import add_selection, select, select_nvidia
 from treadle.cli.tool import UsageError, write_output
 from treadle.support.errors import Error
-from treadle.support.files import MAX_BINARY, read_bytes, write_pieces
+from treadle.support.files import MAX_BINARY, read_bytes
 
 if TYPE_CHECKING:
     from treadle.cli.progress import Progress
@@ -56,12 +56,7 @@ def _run_nvidia(args: argparse.Namespace, selection: Selection) -> int:
     if skipped := keep_supported(selection):
         print(f"note: skipping the code for {', '.join(skipped)}: not supported", file=sys.stderr)
     with Progress(0) as progress:
-        pieces = _listings(selection, args.control, progress)
-        if args.output != "-":
-            write_pieces(args.output, pieces)
-        for piece in pieces:
-            with progress.aside():
-                write_output("-", piece)
+        progress.write(_listings(selection, args.control, progress), args.output)
     return 0
 
 

@@ -12,6 +12,9 @@ from threading import Event, RLock, Thread
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from treadle.cli.tool import write_output
+from treadle.support.files import write_pieces
+
 if TYPE_CHECKING:
     import rich.progress
 
@@ -88,6 +91,19 @@ class Progress:
             if self._is_shown:
                 sys.stdout.flush()
                 self._draw()
+
+    def note(self, text: str) -> None:
+        with self.aside():
+            print(text, file=sys.stderr)
+
+    def write(self, pieces: Iterable[bytes], output: str | None) -> None:
+        """Writes results as they come: to a file, whole or not at all, or else to stdout."""
+        if output and output != "-":
+            write_pieces(output, pieces)
+            return
+        for piece in pieces:
+            with self.aside():
+                write_output("-", piece)
 
     def _tick(self) -> None:
         while not self._ended.wait(_TICK):

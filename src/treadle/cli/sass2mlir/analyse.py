@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import os
 from importlib import import_module
 
 from treadle.cli.options import protect_inputs
 from treadle.cli.progress import Progress
-from treadle.cli.sass2mlir.inputs import Input, add_input, emit, is_folder, make_folder
-from treadle.sass.containers import FileNames
+from treadle.cli.sass2mlir.inputs import Input, add_input
+from treadle.cli.sass2mlir.outputs import (
+    is_folder,
+    output_folder,
+)
 from treadle.sass.dialect import Function
 from treadle.support.files import write_atomically
 
@@ -33,10 +35,10 @@ def run(args: argparse.Namespace) -> int:
     with Progress(0) as progress:
         reports = source.map(work, progress)
         if not is_folder(args.output):
-            emit((text for _, text in reports), args.output, progress)
+            progress.write((text for _, text in reports), args.output)
             return 0
-        folder, names = make_folder(args), FileNames(with_chips=len(source.chips) > 1)
+        folder = output_folder(args, source.chips)
         for label, text in reports:
-            stem = os.path.join(folder, names.stem(label.name, label.chip))
+            stem = folder.stem(label.name, label.chip)
             write_atomically(f"{stem}.dot" if args.dot else f"{stem}.{args.subcommand}.txt", text)
     return 0

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from collections.abc import Iterable, Sequence
 
 from treadle.cli.options import protect_inputs
 from treadle.cli.progress import Progress
-from treadle.cli.sass2mlir.inputs import add_input, make_folder, note
-from treadle.cli.tool import UsageError, write_output
-from treadle.sass.containers import FileNames, Module, Selection, open_code
-from treadle.sass.containers.listing import keep_supported
+from treadle.cli.sass2mlir.inputs import add_input, skip_unsupported
+from treadle.cli.sass2mlir.outputs import (
+    Folder,
+    binary_output,
+    warn_of,
+)
+from treadle.cli.tool import write_output
+from treadle.sass.containers import Selection, open_code
 from treadle.sass.passes import Config, Outcome, apply_to_file, load_config
 from treadle.sass.patch import Refused
 from treadle.support.errors import Error
@@ -37,8 +40,7 @@ def run(args: argparse.Namespace) -> int:
     config = load_config(args.config, args.passes, args.report_only)
     output = binary_output(args.output, args.input) if args.output or config.applies else None
     selection = open_code(args.input).select(args.arch, args.fn)
-    if skipped := keep_supported(selection):
-        print(f"note: skipping {', '.join(skipped)}: not supported", file=sys.stderr)
+    skip_unsupported(selection)
     _narrow(selection, config)
     with Progress(0) as progress:
         reporter = _Reporter(args, selection, progress, is_piped=output == "-")
@@ -58,24 +60,6 @@ def run(args: argparse.Namespace) -> int:
     return int(any(outcome.is_fault for outcome in applied.outcomes))
 
 
-def binary_output(output: str | None, source: str) -> str:
-    """Where a patched copy of `source` goes. In a folder it keeps its name."""
-    if output and (output.endswith("/") or os.path.isdir(output)):
-        output = os.path.join(
-            make_folder(argparse.Namespace(output=output)), os.path.basename(source)
-        )
-    protect_inputs([source], [output])
-    if output in (None, "-") and sys.stdout.isatty():
-        raise UsageError("machine code is not for a terminal: give -o FILE")
-    return output or "-"
-
-
-def warn_of(rivals: Iterable[Module]) -> None:
-    for chip in dict.fromkeys(rival.chip for rival in rivals):
-        problem = f"an {chip} GPU loads the file's own {chip} code, which was not patched"
-        print(f"warning: {problem}", file=sys.stderr)
-
-
 def _narrow(selection: Selection, config: Config) -> None:
     """Spares the unpacking of cubins that no pass is meant for."""
     wanted = [m for m in selection.modules if any(s.wants_chip(m.chip) for s in config.steps)]
@@ -86,22 +70,22 @@ class _Reporter:
     def __init__(
         self, args: argparse.Namespace, selection: Selection, progress: Progress, is_piped: bool
     ) -> None:
-        self.folder, self.is_quiet, self.progress = args.keep_mlir, args.quiet, progress
+        self.is_quiet, self.progress = args.quiet, progress
         self.stream = sys.stderr if is_piped else sys.stdout
-        self.names = FileNames(with_chips=len({module.chip for module in selection.modules}) > 1)
-        if self.folder:
-            make_folder(argparse.Namespace(output=self.folder))
+        chips = {module.chip for module in selection.modules}
+        self.folder = Folder(args.keep_mlir, chips) if args.keep_mlir else None
 
     def show(self, outcome: Outcome) -> None:
         with self.progress.aside():
             for line in () if self.is_quiet else outcome.lines():
                 print(line, file=self.stream)
         for complaint in outcome.complaints():
-            note(f"{'error' if outcome.is_fault else 'warning'}: {complaint}", self.progress)
-        stem = self.names.stem(outcome.name, outcome.chip)
-        while outcome.modules:
-            stage, text = outcome.modules.popitem()
-            write_atomically(os.path.join(self.folder, f"{stem}.{stage}.mlir"), text.encode())
+            self.progress.note(f"{'error' if outcome.is_fault else 'warning'}: {complaint}")
+        if self.folder:
+            stem = self.folder.stem(outcome.name, outcome.chip)
+            while outcome.modules:
+                stage, text = outcome.modules.popitem()
+                write_atomically(f"{stem}.{stage}.mlir", text.encode())
 
 
 def _warnings(config: Config, outcomes: Sequence[Outcome]) -> Iterable[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from treadle.cli.options import protect_inputs
 from treadle.cli.progress import Progress
-from treadle.cli.sass2mlir.inputs import Input, add_input, emit
+from treadle.cli.sass2mlir.inputs import Input, add_input
 from treadle.sass.audits import Audit, crosscheck, roundtrip
 from treadle.sass.dialect import Function
 from treadle.sass.isa.instruction import WORD
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
                 return
 
     with Progress(0) as progress:
-        emit(lines(), args.output, progress)
+        progress.write(lines(), args.output)
     return int(failed)
 
 

@@ -7,12 +7,11 @@ import gc
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, TypeVar
 
 from treadle.cli.progress import Progress
-from treadle.cli.tool import write_output
 from treadle.sass.containers import (
     CodeFile,
     Label,
@@ -26,14 +25,12 @@ from treadle.sass.containers.chips import chips_meant
 from treadle.sass.containers.files import MAGICS
 from treadle.sass.containers.listing import keep_supported
 from treadle.sass.lifting import lift, lift_code
-from treadle.support import files
 from treadle.support.errors import Error
 from treadle.support.files import (
     MAX_BINARY,
     decode_source,
     display_name,
     read_bytes,
-    write_pieces,
 )
 from treadle.support.garbage import collector_paused
 
@@ -71,8 +68,7 @@ class Input:
         if data is None or data.startswith(MAGICS):
             file = open_code(args.input) if data is None else CodeFile(data, self.path)
             self.selection = file.select(args.arch, args.fn)
-            if skipped := keep_supported(self.selection):
-                print(f"note: skipping {', '.join(skipped)}: not supported", file=sys.stderr)
+            skip_unsupported(self.selection)
             return
         is_bare = self.path.endswith(bare.SUFFIX)
         if not is_bare and (self.path.endswith(".mlir") or _MLIR.match(data)):
@@ -134,34 +130,13 @@ class Input:
                 yield Label(each.name, each.arch, 0), work(each, self.code or b"")
 
 
+def skip_unsupported(selection: Selection) -> None:
+    if skipped := keep_supported(selection):
+        print(f"note: skipping {', '.join(skipped)}: not supported", file=sys.stderr)
+
+
 def _is_container(path: str) -> bool:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False
     with open(path, "rb") as file:
         return file.read(8).startswith(MAGICS)
-
-
-def emit(pieces: Iterable[bytes], output: str | None, progress: Progress) -> None:
-    """Writes results as they come: to a file, whole or not at all, or else to stdout."""
-    if output and output != "-":
-        write_pieces(output, pieces)
-        return
-    for piece in pieces:
-        with progress.aside():
-            write_output("-", piece)
-
-
-def note(text: str, progress: Progress) -> None:
-    with progress.aside():
-        print(text, file=sys.stderr)
-
-
-def is_folder(output: str | None) -> bool:
-    return bool(output and (output.endswith("/") or os.path.isdir(output)))
-
-
-def make_folder(args: argparse.Namespace) -> str:
-    """Where several files go: to -o, or else beside the input."""
-    folder: str = args.output or os.path.dirname(args.input) or "."
-    files.make_folder(folder)
-    return folder

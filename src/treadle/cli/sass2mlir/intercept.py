@@ -16,8 +16,7 @@ from treadle.sass.intercept.loading import Loader
 from treadle.sass.intercept.session import Session
 from treadle.sass.passes import load_config
 from treadle.sass.text.reader import read_module
-from treadle.support.errors import Error
-from treadle.support.files import read_source
+from treadle.support.files import make_folder, read_source
 from treadle.support.wording import counted
 
 _NOT_FOUND, _NOT_RUNNABLE = 127, 126  # As a shell has them.
@@ -42,10 +41,7 @@ def run(args: argparse.Namespace) -> int:
     config = load_config(args.config, args.passes, args.report_only) if args.apply else None
     replacements = [f for path in args.replace for f in read_module(read_source(path)).functions]
     library = cached(shim.identity(), Target("shim", "", "", frozenset(), 0, 0), shim.build)
-    try:
-        os.makedirs(args.out, exist_ok=True)
-    except OSError as error:
-        raise Error(f"{args.out}: error: cannot make the folder: {error.strerror}") from None
+    make_folder(args.out)
 
     captures = Captures(args.out, args.filter, not args.no_lift, _warn)
     say = (lambda _: None) if args.quiet else _say

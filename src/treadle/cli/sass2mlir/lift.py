@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from treadle.cli.options import protect_inputs
 from treadle.cli.progress import Progress
-from treadle.cli.sass2mlir.inputs import Input, add_input, emit, is_folder, make_folder, note
+from treadle.cli.sass2mlir.inputs import Input, add_input
+from treadle.cli.sass2mlir.outputs import (
+    is_folder,
+    output_folder,
+)
 from treadle.cli.tool import UsageError
-from treadle.sass.containers import FileNames, Label
+from treadle.sass.containers import Label
 from treadle.sass.dialect import Function
 from treadle.sass.isa.instruction import WORD
 from treadle.sass.text.printer import CLOSING, OPENING, print_function
@@ -39,12 +42,11 @@ def run(args: argparse.Namespace) -> int:
             lifted = _announced(lifted, args.subcommand, progress)
         is_module = output and (output == "-" or output.endswith(".mlir"))
         if not harvests and not is_folder(output) and (is_module or len(first) == 1):
-            emit(_module(text for _, (text, _) in lifted), output, progress)
+            progress.write(_module(text for _, (text, _) in lifted), output)
             return 0
-        folder = make_folder(args)
-        names = FileNames(with_chips=len(source.chips) > 1)
+        folder = output_folder(args, source.chips)
         for label, (text, code) in lifted:
-            stem = os.path.join(folder, names.stem(label.name, label.chip))
+            stem = folder.stem(label.name, label.chip)
             write_pieces(f"{stem}.mlir", _module([text]))
             if harvests:
                 write_atomically(f"{stem}.code", code)
@@ -61,5 +63,5 @@ def _module(functions: Iterable[bytes]) -> Iterable[bytes]:
 
 def _announced(lifted: Iterable[_Lifted], command: str, progress: Progress) -> Iterator[_Lifted]:
     for label, (text, code) in lifted:
-        note(f"{command}: {label.chip} {label.name}: {len(code) // WORD} instructions", progress)
+        progress.note(f"{command}: {label.chip} {label.name}: {len(code) // WORD} instructions")
         yield label, (text, code)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from collections.abc import Iterator, Mapping
 
 from treadle.cli.options import protect_inputs
-from treadle.cli.sass2mlir.inputs import Input, add_input, is_folder, make_folder
+from treadle.cli.sass2mlir.inputs import Input, add_input
+from treadle.cli.sass2mlir.outputs import (
+    is_folder,
+    output_folder,
+    refuse_terminal,
+)
 from treadle.cli.tool import UsageError, write_output
 from treadle.ir.core import Op
-from treadle.sass.containers import FileNames
 from treadle.sass.dialect import word_of
 from treadle.sass.isa import Control
 from treadle.sass.lowering import Lowered, lower
@@ -32,12 +35,10 @@ def run(args: argparse.Namespace) -> int:
     if len(results) > 1 or is_folder(output):
         if output and (output == "-" or output.endswith(".code")):
             raise UsageError(f"there are {len(results)} functions: pick one with --fn, or a folder")
-        folder, names = make_folder(args), FileNames(with_chips=len(source.chips) > 1)
-        stems = [names.stem(function.name, function.arch) for function in source.functions]
-        paths = [os.path.join(folder, f"{stem}.code") for stem in stems]
+        folder = output_folder(args, source.chips)
+        paths = [f"{folder.stem(each.name, each.arch)}.code" for each in source.functions]
     protect_inputs([args.input], paths)
-    if paths == ["-"] and sys.stdout.isatty():
-        raise UsageError("machine code is not for a terminal: give -o FILE")
+    refuse_terminal(paths[0])
     for path, lowered in zip(paths, results, strict=True):
         write_output(path, lowered.code)
         for line in () if args.quiet else _account(lowered, source.raws):

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections.abc import Iterator
 from itertools import chain
 
 from treadle.cli.options import protect_inputs
 from treadle.cli.progress import Progress
-from treadle.cli.sass2mlir.inputs import Input, add_input, emit, make_folder, note
+from treadle.cli.sass2mlir.inputs import Input, add_input
+from treadle.cli.sass2mlir.outputs import (
+    is_folder,
+    output_folder,
+    warn_of,
+)
 from treadle.cli.tool import UsageError
 from treadle.sass.allocation import Account, reallocate
 from treadle.sass.check import Rejected
-from treadle.sass.containers import FileNames, Kernel, Label, Selection, map_kernels
+from treadle.sass.containers import Kernel, Label, Selection, map_kernels
 from treadle.sass.dialect import Function
 from treadle.sass.lifting import lift
 from treadle.sass.lowering import lower
@@ -37,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
         if not output:
             for _ in job.results(None):
                 pass
-        elif output.endswith("/") or os.path.isdir(output):
+        elif is_folder(output):
             job.write_folder()
         elif output.endswith(".code"):
             job.write_code()
@@ -46,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         elif output.endswith((".cubin", ".fatbin", ".so")):
             raise UsageError(f"{output} needs a cubin as input: see remap --overlay, or give .mlir")
         else:
-            emit(job.module(), output, progress)
+            progress.write(job.module(), output)
     return int(job.has_failed)
 
 
@@ -86,21 +90,20 @@ class _Job:
         return chain([OPENING.encode()], whole, texts, [CLOSING.encode()])
 
     def write_folder(self) -> None:
-        folder, names = make_folder(self.args), FileNames(with_chips=len(self.source.chips) > 1)
+        folder = output_folder(self.args, self.source.chips)
         for label, text in self.results("mlir"):
-            path = os.path.join(folder, f"{names.stem(label.name, label.chip)}.mlir")
+            path = f"{folder.stem(label.name, label.chip)}.mlir"
             protect_inputs([self.args.input], [path])
-            emit([OPENING.encode(), text, CLOSING.encode()], path, self.progress)
+            self.progress.write([OPENING.encode(), text, CLOSING.encode()], path)
 
     def write_code(self) -> None:
         results = self.results("code")
         _, code = next(results)
         if next(results, None):
             raise UsageError("a .code file holds one function: pick one with --fn and --arch")
-        emit([code], self.args.output, self.progress)
+        self.progress.write([code], self.args.output)
 
     def write_patched(self, selection: Selection) -> None:
-        from treadle.cli.sass2mlir.apply import warn_of
         from treadle.sass.passes.engine import Outcome, patch_file
         from treadle.sass.passes.placing import rewrite_of
 
@@ -125,7 +128,7 @@ class _Job:
 
         accounts: dict[int, tuple[Label, Account | None]] = {}
         applied = patch_file(selection.file, outcomes(), seen)
-        emit([applied.data], self.args.output, self.progress)
+        self.progress.write([applied.data], self.args.output)
         warn_of(applied.rivals)
 
     def _tell(self, label: Label, outcome: Account | str) -> None:
@@ -140,9 +143,9 @@ class _Job:
         name = f"{label.chip} " * (len(self.source.chips) > 1) + printable(label.name)
         line = f"regalloc({'pinned' if self.args.pinned else 'free'}): {name} — {text}"
         if self.args.output == "-":
-            note(line, self.progress)
+            self.progress.note(line)
         else:
-            emit([f"{line}\n".encode()], None, self.progress)
+            self.progress.write([f"{line}\n".encode()], None)
 
 
 def _gain(account: Account) -> str:

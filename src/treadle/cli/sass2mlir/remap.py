@@ -8,8 +8,11 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from treadle.cli.options import protect_inputs
-from treadle.cli.sass2mlir.apply import binary_output, warn_of
 from treadle.cli.sass2mlir.inputs import Input, add_input
+from treadle.cli.sass2mlir.outputs import (
+    binary_output,
+    warn_of,
+)
 from treadle.cli.tool import UsageError, write_output
 from treadle.ir.core import Op
 from treadle.ir.lexer import suggestion
