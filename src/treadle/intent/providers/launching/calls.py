@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -127,8 +128,7 @@ class Call:
         if not self._size:
             values = self._pick((*live, *self._fixed))
             return self.loaded.launch(self._grid, self._block, values, self._shared, stream)
-        import torch
-
+        torch = sys.modules["torch"]
         memory, loaded = like.new_empty(self._size, dtype=torch.uint8), self.loaded
         if not loaded.has_status:
             return self.queue(live, stream, memory.data_ptr())
