@@ -9,6 +9,7 @@ from treadle.devices.cuda import Cuda
 from treadle.devices.launchable import Launchable
 from treadle.devices.names import CUDA, UnknownName
 from treadle.sass.containers import open_code
+from treadle.sass.containers.chips import runs_on
 from treadle.support.errors import Error
 from treadle.support.wording import no_such_kernel
 
@@ -18,7 +19,7 @@ class CubinKernels(dict[str, "LoadedKernel"]):
 
     def __init__(self, path: str, device: Cuda, target: str | None = None) -> None:
         self._path, file, card = path, open_code(path), device.card
-        usable = [chip for chip in file.chips if _runs(chip, card.chip)]
+        usable = [chip for chip in file.chips if runs_on(chip, card.chip)]
         chosen = target.removeprefix("cuda:") if target else next(reversed(usable), None)
         if chosen is None and file.chips:
             found = ", ".join(file.chips)
@@ -40,9 +41,3 @@ class LoadedKernel(Launchable):
 
     def run(self, arguments: tuple[Any, ...], grid: Any, block: Any, shared: int) -> None:
         self._kernel.run(arguments, grid, block, shared)
-
-
-def _runs(built: str, card: str) -> bool:
-    """Code runs on later chips of its major version, unless its name ends in `a`."""
-    wanted, present = (int(chip[3:].rstrip("af")) for chip in (built, card))
-    return wanted == present if built[-1] == "a" else present // 10 * 10 <= wanted <= present

@@ -8,13 +8,14 @@ from treadle.ir.core import Op, Value
 from treadle.sass.allocation.naming import Slots, slots_of
 from treadle.sass.allocation.webs import Partition, Webs, implied, members
 from treadle.sass.dialect import FILE_MASKS, register, registers_in
+from treadle.sass.dialect.registers import STACK_POINTER
 from treadle.sass.isa import Access
 from treadle.sass.schedule.code import Code
 from treadle.sass.schedule.hazards import is_closed
 from treadle.sass.schedule.registers import RESERVED, alignment, resizes
 
 # ptxas gives these to no value of its own choosing: the stack pointer, and UR0 to UR3.
-_SET_ASIDE = (register("R", 1), *(register("UR", number) for number in range(4)))
+_SET_ASIDE = (STACK_POINTER, *(register("UR", number) for number in range(4)))
 _LARGE, _FIRST_FOR_LARGE = 8, 24  # It starts a long tuple at a multiple of 8, and from R24.
 
 

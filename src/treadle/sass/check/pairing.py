@@ -14,10 +14,10 @@ from treadle.sass.check.meaning import Term, copied
 from treadle.sass.dialect import Shape
 from treadle.sass.dialect.shapes import JUMPS, WORD, shapes_for
 from treadle.sass.isa import Immediate
+from treadle.sass.isa.forms import OPCODE
 from treadle.sass.schedule.code import Code, Rejected, instruction_of, key_of
 from treadle.sass.schedule.kinds import is_pure, is_removable
 
-_OPCODE = 0xFFF
 Copies = dict[int, tuple[Term, ...]]  # By instruction, where each of its results comes from.
 
 
@@ -71,7 +71,7 @@ class Pairing:
         for at, origin in self.twins.items() if old.relocations or new.relocations else ():
             if new.relocations.get(at) != old.relocations.get(origin):
                 raise new.rejection(at, "has another relocation")
-            if at in new.relocations and (new.shapes[at].word ^ old.shapes[origin].word) & _OPCODE:
+            if at in new.relocations and (new.shapes[at].word ^ old.shapes[origin].word) & OPCODE:
                 raise new.rejection(at, "must keep its form, since the linker writes into it")
         for each in chain.from_iterable(self.declared.values()) if old.relocations else ():
             source = self._olds.get(key_of(each.product), -1) if isinstance(each, Fused) else -1

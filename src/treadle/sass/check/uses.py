@@ -16,7 +16,8 @@ from treadle.sass.check.meaning import Meaning, Mismatch, Term
 from treadle.sass.check.pairing import Copies, Pairing
 from treadle.sass.dialect import REGISTERS, Shape, registers_in
 from treadle.sass.dialect.conventions import CALLEE_SAVED
-from treadle.sass.schedule.code import Rejected, instruction_of, key_of, reached
+from treadle.sass.dialect.flow import reached
+from treadle.sass.schedule.code import Rejected, instruction_of, key_of
 
 RESULT = 1 << 10  # An instruction's results are numbered from its own number, plus 1, times this.
 ANYTHING = ("anything",)  # What the rewrite may have where the original's register was never set.

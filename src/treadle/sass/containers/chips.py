@@ -20,6 +20,12 @@ def number_of(chip: str) -> int:
     return int(chip[3:].rstrip("af"))
 
 
+def runs_on(chip: str, gpu: str) -> bool:
+    """Code runs on later chips of its major version, unless its name ends in `a`."""
+    ours, theirs = number_of(chip), number_of(gpu)
+    return ours == theirs or (chip[-1] != "a" and ours // 10 == theirs // 10 and ours < theirs)
+
+
 def chips_meant(wanted: str, present: Collection[str]) -> list[str]:
     """Those of a file's chips that a name selects: the name itself, if it is there.
 

@@ -12,12 +12,11 @@ from typing import NamedTuple
 from treadle.ir.core import Op
 from treadle.sass.dialect.flow import Graph
 from treadle.sass.dialect.function import Function
-from treadle.sass.dialect.registers import FILE_MASKS, FILES, mask_of
+from treadle.sass.dialect.registers import FILE_MASKS, FILES, STACK_POINTER, mask_of
 
 # nvdisasm's life ranges show a call sparing these, and compiled callers keep values in them.
 CALLEE_SAVED = mask_of(r for r in FILES["R"][24:] if r.number < 32 or r.number & 4)
 _PREDICATES = FILE_MASKS["P"] | FILE_MASKS["UP"]
-_STACK_POINTER = FILES["R"][1].bit
 
 
 class Usage(NamedTuple):
@@ -144,7 +143,7 @@ class _Calls:
         implied.update((op, (reads[at], writes[at])) for at, op in self.leaving.items())
 
     def _clobbers(self, own: list[int]) -> dict[int, int]:
-        outside = self.named & ~CALLEE_SAVED & ~_STACK_POINTER
+        outside = self.named & ~CALLEE_SAVED & ~STACK_POINTER.bit
         writes = {
             at: 0 if op.trivia.flow != "call" or at in self.callees else outside
             for at, op in self.leaving.items()

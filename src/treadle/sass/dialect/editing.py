@@ -19,6 +19,7 @@ from treadle.sass.dialect.registers import FILES, Location, registers_in
 from treadle.sass.dialect.shapes import CARRIER, Shape
 from treadle.sass.dialect.ssa import construct
 from treadle.sass.isa import Access, Control, EncodingError, Instruction
+from treadle.sass.isa.forms import OPCODE
 from treadle.sass.isa.syntax import split
 
 _NAME = re.compile(r"sass\.(\w+?)(?:_0[xX]([0-9a-fA-F]+))?((?:\.\w+)*)")
@@ -107,7 +108,7 @@ def _stated(function: Function, op: Op) -> Shape:
     aimed = "target" in op.attrs or old.flow == "branch"
     if same and aimed and instruction.operands[-1:] != old.instruction.operands[-1:]:
         raise refusal(function, op, "its address comes from its target or its terminator")
-    if opcode not in (None, old.word & 0xFFF, shape.word & 0xFFF):
+    if opcode not in (None, old.word & OPCODE, shape.word & OPCODE):
         problem = f"these operands make this {shape.kind.name}, with another opcode"
         raise refusal(function, op, problem)
     return shape

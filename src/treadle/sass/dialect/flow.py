@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from treadle.ir.core import Op
 from treadle.ir.graph import dominators, reverse_postorder
@@ -32,9 +32,7 @@ class Graph:
             self._add_unreached()
 
     def reached(self, starts: Iterable[int]) -> list[int]:
-        """The blocks that these lead to, themselves included, in reverse postorder."""
-        successors = self.successors
-        return reverse_postorder(-1, lambda at: starts if at < 0 else successors[at])[1:]
+        return reached(starts, self.successors.__getitem__)
 
     def _add_unreached(self) -> None:
         seen = set(self.order)
@@ -81,6 +79,11 @@ class Graph:
         for successor in self.successors[at]:
             out |= live_in[successor]
         return out
+
+
+def reached(starts: Iterable[int], successors: Callable[[int], Iterable[int]]) -> list[int]:
+    """These blocks and all that they lead to, in reverse postorder."""
+    return reverse_postorder(-1, lambda at: starts if at < 0 else successors(at))[1:]
 
 
 def used_by(op: Op) -> int:

@@ -38,6 +38,7 @@ for _file, _size in _SIZES.items():
     FILES[_file] = [Location(_file, at, len(REGISTERS) + at) for at in range(_size)]
     REGISTERS += FILES[_file]
 BY_NAME = {location.name: location for location in REGISTERS}
+STACK_POINTER = FILES["R"][1]
 
 
 def register(file: str, number: int) -> Location:

@@ -17,6 +17,7 @@ from treadle.sass.isa import (
     Target,
     instruction_set,
 )
+from treadle.sass.isa.forms import OPCODE
 from treadle.sass.isa.instruction import CONTROL_SHIFT
 from treadle.sass.isa.instruction import WORD as WORD
 from treadle.support.memo import Memo
@@ -113,7 +114,7 @@ class Shape:
             self.kind, self.flow = kind_named(CARRIER), "unknown"
             return
         mnemonic, operands = instruction.mnemonic, instruction.operands
-        self.kind = _kind(mnemonic, word & 0xFFF, instruction.modifiers)
+        self.kind = _kind(mnemonic, word & OPCODE, instruction.modifiers)
         self.flow = _FLOWS.get(mnemonic, "")
         if operands and type(operands[-1]) is Target:
             self.distance = operands[-1].distance

@@ -11,13 +11,12 @@ from collections.abc import Iterator
 
 from treadle.ir.core import Op, Value
 from treadle.sass.check import Removed
-from treadle.sass.dialect import Function, edges, rebuild, register, shape_of
+from treadle.sass.dialect import Function, edges, rebuild, shape_of
+from treadle.sass.dialect.registers import STACK_POINTER
 from treadle.sass.passes.sites import Site, remove, text_of
 from treadle.sass.schedule.kinds import is_pure
 
 NAME = "dead-code"
-
-_STACK_POINTER = register("R", 1)
 
 
 def run(function: Function) -> Iterator[Site]:
@@ -26,7 +25,7 @@ def run(function: Function) -> Iterator[Site]:
     for block in function.blocks:
         if any(op["instruction"].mnemonic == "ENDCOLLECTIVE" for op in block.ops[:-1]):
             dead.difference_update(block.ops)
-    dead.discard(next((op for op in ops if shape_of(op).defined & _STACK_POINTER.bit), None))
+    dead.discard(next((op for op in ops if shape_of(op).defined & STACK_POINTER.bit), None))
     incoming: dict[Value, list[Value]] = {}
     for block in function.blocks:
         for successor, values in edges(block):

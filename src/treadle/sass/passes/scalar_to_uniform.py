@@ -21,7 +21,8 @@ from treadle.sass.allocation import Spare
 from treadle.sass.analysis.defuse import users
 from treadle.sass.analysis.uniform import Uniformity
 from treadle.sass.check import Declaration, MadeUniform, Swapped, split_regions
-from treadle.sass.dialect import Function, rebuild, register, shape_of
+from treadle.sass.dialect import Function, rebuild, shape_of
+from treadle.sass.dialect.registers import STACK_POINTER
 from treadle.sass.isa import Instruction, Register, format_instruction
 from treadle.sass.passes.sites import Site, can_encode, looping, restate, text_of
 from treadle.sass.passes.uniform_forms import UNIFORM_FILE, is_copy, readers_of, twin_of
@@ -30,7 +31,6 @@ NAME = "scalar-to-uniform"
 
 _PIPE_CYCLES = 2  # For which a warp's integer instruction holds its vector pipe.
 _UNIFORM_LATENCY = 12  # Cycles before a vector instruction can read a uniform result.
-_STACK_POINTER = register("R", 1)
 
 
 class _Slot(NamedTuple):
@@ -93,7 +93,7 @@ class _Plan:
             self.moving.clear()
 
     def _may(self, op: Op) -> bool:
-        if op.attrs.keys() & {"target", "relocation"} or shape_of(op).defined & _STACK_POINTER.bit:
+        if op.attrs.keys() & {"target", "relocation"} or shape_of(op).defined & STACK_POINTER.bit:
             return False
         is_used = all(value in self.users for value in op.results)
         return is_used and self.twin(op, _trial(*op.operands, *op.results)) is not None

@@ -8,7 +8,7 @@ from struct import pack_into, unpack_from
 from typing import NamedTuple
 
 from treadle.sass.containers import fatbin
-from treadle.sass.containers.chips import number_of
+from treadle.sass.containers.chips import number_of, runs_on
 from treadle.sass.containers.cubin import Cubin
 from treadle.sass.containers.fatbin import Entry
 from treadle.sass.containers.files import CodeFile, Module
@@ -28,7 +28,7 @@ class Replaced(NamedTuple):
 
 def loaded_on(gpu: str, modules: Iterable[Module]) -> Module | None:
     """Of one fatbin's cubins, the newest and most specific that this GPU can run."""
-    return max((each for each in modules if _runs(each.chip, gpu)), key=_rank, default=None)
+    return max((each for each in modules if runs_on(each.chip, gpu)), key=_rank, default=None)
 
 
 def replace_cubins(file: CodeFile, cubins: Mapping[int, bytes]) -> Replaced:
@@ -58,14 +58,9 @@ def replace_cubins(file: CodeFile, cubins: Mapping[int, bytes]) -> Replaced:
             for other in file.modules
             if other.fatbin == start
             and other not in group
-            and any(_runs(m.chip, other.chip) and _rank(other) >= _rank(m) for m in group)
+            and any(runs_on(m.chip, other.chip) and _rank(other) >= _rank(m) for m in group)
         ]
     return Replaced(bytes(out), sorted(rivals))
-
-
-def _runs(chip: str, gpu: str) -> bool:
-    ours, theirs = number_of(chip), number_of(gpu)
-    return ours == theirs or (chip[-1] != "a" and ours // 10 == theirs // 10 and ours < theirs)
 
 
 def _rank(module: Module) -> tuple[int, int]:

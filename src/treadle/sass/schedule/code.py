@@ -8,12 +8,13 @@ from 0, and a block is known by its first.
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable
 from itertools import pairwise
 
 from treadle.ir.core import Op
 from treadle.ir.graph import reverse_postorder
 from treadle.sass.dialect import Function, Shape
+from treadle.sass.dialect.flow import reached
 from treadle.sass.dialect.shapes import CONTROLS, JUMPS, WITHOUT_CONTROL, WORD
 from treadle.sass.isa import Instruction, format_instruction, words
 from treadle.sass.isa.instruction import CONTROL_SHIFT
@@ -209,8 +210,3 @@ class Code:
     def order(self) -> list[int]:
         """The blocks that can run, in reverse postorder."""
         return reached(self.exposed[::-1], self.successors.__getitem__)
-
-
-def reached(starts: Iterable[int], successors: Callable[[int], Iterable[int]]) -> list[int]:
-    """These blocks and all that they lead to, in reverse postorder."""
-    return reverse_postorder(-1, lambda at: starts if at < 0 else successors(at))[1:]
