@@ -67,7 +67,6 @@ int cuDeviceTotalMem_v2(size_t *size, int device) { *size = MEMORY; return SUCCE
 int cuDeviceGetAttribute(int *value, int which, int device) {
   switch (which) {
   case 16: *value = 132; return SUCCESS;         /* MULTIPROCESSOR_COUNT */
-  case 38: *value = 50 << 20; return SUCCESS;    /* L2_CACHE_SIZE */
   case 75: *value = chip() / 10; return SUCCESS; /* COMPUTE_CAPABILITY_MAJOR */
   case 76: *value = chip() % 10; return SUCCESS; /* COMPUTE_CAPABILITY_MINOR */
   case 97: *value = SHARED_MOST; return SUCCESS; /* MAX_SHARED_MEMORY_PER_BLOCK_OPTIN */

@@ -23,7 +23,7 @@ from witnesses import require
 
 from treadle.cuda.driver import card, library
 
-ILLEGAL_ADDRESS, LAUNCH_FAILED = 700, 719
+ILLEGAL_ADDRESS = 700
 
 
 @cache

@@ -1,6 +1,6 @@
 import random
 
-from treadle.ir.graph import dominates, dominators, reverse_postorder, strongly_connected
+from treadle.ir.graph import dominators, reverse_postorder, strongly_connected
 
 
 def random_graph(seed):
@@ -17,6 +17,12 @@ def reached(graph, start, avoiding=None):
             seen.add(node)
             pending += graph[node]
     return seen
+
+
+def dominates(parents, first, second):
+    while second != first and parents[second] != second:
+        second = parents[second]
+    return second == first
 
 
 def test_a_dominator_is_a_node_that_every_path_needs():

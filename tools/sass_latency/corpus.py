@@ -41,13 +41,13 @@ def _matches(kernel: Kernel, globs: Iterable[str]) -> bool:
 
 
 def sampled(
-    path: str, globs: Sequence[str], count: int, seed: int = 0, chip: str | None = None
+    path: str, globs: Sequence[str], count: int, chip: str | None = None
 ) -> Iterator[Kernel]:
     """So many for each chip."""
     places = defaultdict(list)
     for place, kernel in enumerate(kernels_of(path, chip, globs)):
         places[kernel.chip.rstrip("af")].append(place)
-    taken = {p for own in places.values() for p in Random(seed).sample(own, min(count, len(own)))}
+    taken = {p for own in places.values() for p in Random(0).sample(own, min(count, len(own)))}
     return (each for place, each in enumerate(kernels_of(path, chip, globs)) if place in taken)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 Node = TypeVar("Node", bound=Hashable)
@@ -37,13 +37,6 @@ def dominators(entry: Node, successors: Callable[[Node], Iterable[Node]]) -> dic
             changed |= parent[at] != common
             parent[at] = common
     return {node: order[parent[at]] for at, node in enumerate(order)}
-
-
-def dominates(parents: Mapping[Node, Node], first: Node, second: Node) -> bool:
-    """Whether every path to `second` passes `first`, given the answer of `dominators`."""
-    while second != first and parents[second] != second:
-        second = parents[second]
-    return second == first
 
 
 def strongly_connected(

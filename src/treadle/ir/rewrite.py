@@ -30,13 +30,9 @@ def fresh(values: Sequence[Value], mapping: dict[Any, Any], op: Op | None = None
     return copies
 
 
-def clone(op: Op, mapping: dict[Any, Any], regions: Sequence[Region] | None = None) -> Op:
-    """A copy of `op` that uses mapped values; `mapping` gains what the copy defines.
-
-    `regions`, when given, stand in for copies of the op's own.
-    """
-    if regions is None:
-        regions = [clone_region(region, mapping) for region in op.regions]
+def clone(op: Op, mapping: dict[Any, Any]) -> Op:
+    """A copy of `op` that uses mapped values; `mapping` gains what the copy defines."""
+    regions = [clone_region(region, mapping) for region in op.regions]
     operands = [mapping.get(value, value) for value in op.operands]
     copy = Op(op.kind, operands, (), {}, regions, op.span)
     copy.results = fresh(op.results, mapping, copy)

@@ -37,7 +37,7 @@ def driver(tmp_path):
 def test_facts(driver):
     card = card_at()
     assert (card.index, card.product, card.chip) == (0, "Stand-in", "sm_90")
-    assert (card.multiprocessors, card.shared_limit) == (132, 227 << 10)
+    assert (card.attribute("MULTIPROCESSOR_COUNT"), card.shared_limit) == (132, 227 << 10)
     with card_at(1).current():
         assert card_at().index == 1
     with pytest.raises(Error, match="there is no NVIDIA GPU 2; this machine has 2"):

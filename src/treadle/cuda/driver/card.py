@@ -23,7 +23,7 @@ def card_at(index: int | None = None) -> Card:
 
 
 class Card:
-    """`chip` is such as `sm_90`, and `driver_version` such as 13000. Sizes are in bytes.
+    """`chip` is such as `sm_90`. Sizes are in bytes.
 
     `shared_limit` is the most shared memory that a block can opt in to. A stream is its handle,
     and 0 is the default one.
@@ -39,11 +39,8 @@ class Card:
         self.product: str = name.partition(b"\0")[0].decode(errors="replace")
         major, minor = (self.attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
         self.chip = f"sm_{major}{minor}"
-        self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
         self.shared_limit = self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
-        self.l2_size = self.attribute("L2_CACHE_SIZE")
         self.memory_size: int = call("cuDeviceTotalMem", device)
-        self.driver_version: int = call("cuDriverGetVersion")
         self.context = int(call("cuDevicePrimaryCtxRetain", device))
         self._modules: dict[bytes, Any] = {}
 

@@ -212,10 +212,10 @@ def cuts_of(c: Construction, axes: Sequence[Label], survey: Survey, grid: bool) 
     return [Cut((label,), sizes[label]) for label in reversed(order)]
 
 
-def _fit(c: Construction, extent: Extent, limit: int, least: int = 0) -> int | None:
+def _fit(c: Construction, extent: Extent, limit: int) -> int | None:
     if extent == 1:
         return 1
-    return c.sizes.fit(c.extent(extent), limit, least or c.config["least"]) if limit > 1 else None
+    return c.sizes.fit(c.extent(extent), limit, c.config["least"]) if limit > 1 else None
 
 
 def _inner_volume(c: Construction, axes: Sequence[Label], survey: Survey) -> int:

@@ -63,9 +63,9 @@ def program_text(program: Op) -> str:
     return _Printer().outermost(program) + "\n"
 
 
-def parse_program(text: str, path: str = "<program>") -> Op:
+def parse_program(text: str) -> Op:
     """The verified program of a text."""
-    parser = _Parser(Source(path, text))
+    parser = _Parser(Source("<program>", text))
     program = parser.op()
     if parser.peek():
         raise parser.unexpected("the end of the text")
