@@ -8,6 +8,8 @@ from treadle.support.errors import Error
 
 MOST_BLOCKS = 2**31 - 1, 65535, 65535  # Along each axis of a grid.
 DEEPEST_BLOCK = 64  # Threads along z.
+# An atomic f32 sum flushes subnormals. From here up, an addend absorbs any, and leaves none.
+UNFLUSHED = 2.0**-100
 
 
 class Chip(NamedTuple):

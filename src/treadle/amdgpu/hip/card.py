@@ -16,7 +16,7 @@ from treadle.gpu.staging import stretches
 
 # hipDeviceProp_tR0600 starts with the product's name, and has the target id at this offset.
 _PROPERTIES_SIZE, _TARGET_OFFSET = 1472, 1160
-_TO_DEVICE, _TO_HOST = 1, 2
+_TO_DEVICE, TO_HOST = 1, 2
 _BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3
 
 
@@ -64,7 +64,7 @@ class Card:
             hip.call("hipDeviceSynchronize")
             for at, (start, length) in ranges.items():
                 if arrays[at].flags.writeable:
-                    hip.call("hipMemcpy", start, places[at], length, _TO_HOST)
+                    hip.call("hipMemcpy", start, places[at], length, TO_HOST)
 
     def _module(self, code_object: CodeObject) -> int:
         if code_object not in self._modules:

@@ -12,9 +12,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from treadle.amdgpu.hip.card import Card
-
-_TO_HOST = 2
+from treadle.amdgpu.hip.card import TO_HOST, Card
 
 
 class StreamCard(Card):
@@ -61,7 +59,7 @@ class StreamCard(Card):
 
     def fetch(self, host: int, address: int, size: int, stream: int) -> None:
         places = c_void_p(host), c_void_p(address)
-        self._call("hipMemcpyAsync", *places, c_size_t(size), _TO_HOST, c_void_p(stream))
+        self._call("hipMemcpyAsync", *places, c_size_t(size), TO_HOST, c_void_p(stream))
         self.synchronize(stream)
 
     def synchronize(self, stream: int) -> None:

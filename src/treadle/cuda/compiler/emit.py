@@ -8,15 +8,13 @@ from collections.abc import Mapping
 from treadle.codegen import memory
 from treadle.codegen.builder import Lanes, Unit
 from treadle.codegen.emit import lowered
+from treadle.cuda.chips import UNFLUSHED
 from treadle.gpu.access import space_of
 from treadle.gpu.emit import Conventions, KernelEmitter
 from treadle.gpu.lower import Entry
 from treadle.ir.core import Op, Value
 from treadle.loom.types import BUFFER, F32, element_of
 from treadle.support.errors import Unsupported
-
-# With an addend of this size, neither a denormal in memory nor flushing the sum changes anything.
-_UNFLUSHED = 2.0**-100
 
 
 def symbol_of(name: str) -> str:
@@ -86,7 +84,7 @@ class PtxEmitter(KernelEmitter):
         fence(ordering == "seq_cst", "seq_cst")
         fence(ordering in ("release", "acq_rel") and kind != "load")
         if kind == "addf" and type is F32 and place.element != self.pointer("workgroup"):
-            tiny = abs(value) < _UNFLUSHED
+            tiny = abs(value) < UNFLUSHED
             (old,) = self.choose(tiny, lambda: [_add_exactly(place, value, scope)], relaxed, False)
         else:
             (old,) = relaxed()

@@ -27,9 +27,10 @@ from treadle.intent.gpu.structure import Extent, Label, Structure, shape_of
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Block, Op, Value
 from treadle.loom.integers import DIVISIONS, Facts, cast_function
+from treadle.loom.lowering.items import DIVISION
 from treadle.loom.types import I64, INDEX, Scalar, element_of
 
-DIVIDED = "RUN/002", "an integer is divided by zero"
+DIVIDED = DIVISION, "an integer is divided by zero"
 
 
 class Coordinate(NamedTuple):

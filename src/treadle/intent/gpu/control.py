@@ -26,6 +26,7 @@ from treadle.intent.gpu.memory import Stored, context_lanes, define, held, in_fr
 from treadle.intent.gpu.narrowing import Part, parts_of
 from treadle.intent.gpu.structure import labels_of, scanned_labels
 from treadle.ir.core import Block, Op, Value
+from treadle.loom.lowering.items import STEP
 from treadle.loom.types import I1, I64
 
 _PATIENCE = 1024  # A `while` looks at the status word once in this many trips.
@@ -119,7 +120,7 @@ def _for(c: Construction, op: Op) -> None:
     start, stop, step = map(c.at, op.operands[:3])
     name, state = block.args[0].name or "i", carried.state(op["inits"])
     if not c.sizes.ask(forward := b.compare("sgt", step, 0)):
-        c.report([b.negate(forward)], "RUN/006", "a step must be positive")
+        c.report([b.negate(forward)], STEP, "a step must be positive")
         stop = b.select(forward, stop, start)
     step = b.apply("maxsi", step, 1)
     safe = stop.facts.plus(step.facts).fits(64) or step.number == 1

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from treadle.cuda.chips import UNFLUSHED
 from treadle.intent.analysis.bounds import OUT_OF_BOUNDS
 from treadle.intent.analysis.effects import name_of, source_of
 from treadle.intent.analysis.effects import shape_of as accessed_shape
@@ -28,7 +29,6 @@ from treadle.loom.types import F32, I1, INTEGERS
 
 _ATOMIC = {"addf", "addi", "maximumf", "minimumf", "maxsi", "minsi", "maxui", "minui"}
 _ATOMIC |= {"andi", "ori", "xori"}
-_UNFLUSHED = 2.0**-100  # From here up, an f32 addend absorbs any subnormal, and leaves none.
 
 
 def _iota(c: Construction, op: Op, position: Position) -> list[Fragment]:
@@ -154,9 +154,9 @@ def _write(c: Construction, op: Op) -> None:
     b, tiny = c.b, c.b.constant(0, I1)
     if c.capabilities.flushes and (fields["kind"], value.type) == ("addf", F32):
         if value.number is None:
-            tiny = b.apply("cmpf", b.apply("absf", value), _UNFLUSHED, predicate="olt")
+            tiny = b.apply("cmpf", b.apply("absf", value), UNFLUSHED, predicate="olt")
         else:
-            tiny = b.constant(abs(value.number) < _UNFLUSHED, I1)
+            tiny = b.constant(abs(value.number) < UNFLUSHED, I1)
     old = access(c, gpu.ATOMIC, view, indices, [*guards, b.negate(tiny)], lanes, **fields)
     if tiny.number != 0:
         exact = _exchange(

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.cuda.driver import tensor_of
+from treadle.cuda.driver import stream_for, tensor_of
 from treadle.intent.interface import tensors
 from treadle.intent.interface.binding import Memory, Reader, numpy_dtype, output_strides
 from treadle.intent.interface.tensors import ROCM, Place, place_of
@@ -52,17 +52,10 @@ def remote(
     return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype, Remote)
 
 
-def _stream_of(place: Place, arrays: Iterable[Any]) -> int | None:
-    """PyTorch's current stream, if all the arrays are its own. Other libraries tell none."""
-    if not all(is_tensor(array) for array in arrays):
-        return None
-    return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(place.number))
-
-
 def callers_stream(views: Iterable[Any]) -> int | None:
     """For the checked views of a call. None if they are on the host."""
     arrays = [view for view in views if isinstance(view, Remote)]
-    return _stream_of(arrays[0].place, [array.origin for array in arrays]) if arrays else None
+    return stream_for([each.origin for each in arrays], arrays[0].place.number) if arrays else None
 
 
 class Anywhere(Memory):
@@ -77,7 +70,7 @@ class Anywhere(Memory):
             if other != place:
                 where = f"is on {other}" if other else "is not"
                 raise Error(f"error: argument '{first}' is on {place}, but '{name}' {where}")
-        return partial(_read, place, _stream_of(place, arrays.values()))
+        return partial(_read, place, stream_for(arrays.values(), place.number))
 
     def output(self, parameter: Parameter, shape: Sequence[int], inputs: Sequence[Any]) -> Any:
         like = next(filter(place_of, inputs), None)

@@ -17,11 +17,10 @@ from treadle.intent.providers.weft.values import Elements, element_of, union
 from treadle.ir.core import Block, Op, Value
 from treadle.loom import folds
 from treadle.loom.integers import DIVISIONS
+from treadle.loom.lowering.items import DIVISION
 from treadle.support.errors import Unsupported
 
 Handler = Callable[[Op], Values | None]
-
-_DIVISION = "RUN/002"
 
 
 class Blocks:
@@ -76,7 +75,7 @@ class Blocks:
             operands = self.all(op.operands)
             if op.kind.lanewise in DIVISIONS and not is_total(op):
                 zero = self.w.compare("eq", operands[1], 0)
-                self.fail(zero, op, _DIVISION, "integer division by zero")
+                self.fail(zero, op, DIVISION, "integer division by zero")
                 operands[1] = self.w.select(zero, 1, operands[1])
             self.values[op.result] = compute(self.w, op, operands)
         elif op.name in self.handlers:
