@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import starmap
 
 from treadle.checks.reports import Report
@@ -22,6 +21,7 @@ from treadle.loom.build import Builder
 from treadle.loom.kernel import Kernel, by_export_name
 from treadle.loom.text import to_text
 from treadle.loom.types import I64
+from treadle.support.lazy import lazy
 
 _ENTRIES = ("plan", "run")
 
@@ -111,11 +111,11 @@ class Build:
             "features": sorted(target.features),
         }
 
-    @cached_property
+    @lazy
     def _programs(self) -> dict[str, Program]:
         return {name: lower(kernel, self.target) for name, kernel in self.kernels.items()}
 
-    @cached_property
+    @lazy
     def _wave(self) -> Module:
         """The programs as one module, with each function named after its kernel."""
         functions = []
@@ -131,11 +131,11 @@ class Build:
             functions += [_entry(f"{name}_{entry}", plan, entry == "run") for entry in _ENTRIES]
         return Module(functions)
 
-    @cached_property
+    @lazy
     def _llvm(self) -> str:
         return emit(self._wave, self.target)
 
-    @cached_property
+    @lazy
     def _object(self) -> bytes:
         return jit.compile_object(self._llvm, self.target, self._exports)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 from treadle.ir.core import Module, Op
@@ -15,6 +14,7 @@ from treadle.loom.references import PROVIDERS
 from treadle.loom.text import decode
 from treadle.support.errors import Error
 from treadle.support.files import decode_source, display_name, read_bytes
+from treadle.support.lazy import lazy
 from treadle.support.source import Span
 
 # Every symbol in a text, but for those that stand where a definition's name cannot.
@@ -32,15 +32,15 @@ class Unit:
         self._data = read_bytes(path)
         self._form = form
 
-    @cached_property
+    @lazy
     def module(self) -> Module:
         return decode(self._data, self.path, self._form)
 
-    @cached_property
+    @lazy
     def symbols(self) -> dict[str, Entry]:
         return {op["symbol"]: Entry(self, op) for op in self.module.ops}
 
-    @cached_property
+    @lazy
     def providers(self) -> dict[str, list[Entry]]:
         """By family."""
         found: dict[str, list[Entry]] = {}

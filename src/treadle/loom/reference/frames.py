@@ -7,7 +7,7 @@ frame of just those, so no op ever sees an inactive one.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from treadle.loom.kernel import Kernel
 from treadle.loom.reference.grid import Grid
 from treadle.loom.reference.values import Array, take, uniform
 from treadle.support.errors import KernelError
+from treadle.support.lazy import lazy
 
 if TYPE_CHECKING:
     from treadle.loom.reference.collectives import Teams
@@ -80,7 +81,7 @@ class Frame(dict[Value, Any]):
         found: Array = self[entry] if isinstance(entry, Value) else uniform(entry)
         return found
 
-    @cached_property
+    @lazy
     def slots(self) -> Array:
         """The work-items' numbers within the batch."""
         return self.ids - self.batch.first

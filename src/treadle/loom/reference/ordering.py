@@ -10,14 +10,13 @@ but never invents one.
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
 from treadle.ir.core import Op
 from treadle.loom.reference.grid import Grid
 from treadle.loom.reference.values import Array
 from treadle.support.errors import Unsupported
+from treadle.support.lazy import lazy
 
 ITEM_BITS = 32
 TIME_BITS = 63 - ITEM_BITS
@@ -120,7 +119,7 @@ class Ordering:
         """Whether two accesses would be ordered if every barrier fenced every memory space."""
         return not len(self.unordered(np.array([earlier]), np.array([stamp]), MEETING))
 
-    @cached_property
+    @lazy
     def _observed(self) -> Array:
         """The turn of each workgroup's latest atomic, which a later acquiring fence builds on."""
         return np.zeros(self.grid.groups, np.int64)
