@@ -55,6 +55,13 @@ _FOLDS = {
     2: [(128, 64, 8, 3), (64, 32, 4, 2), (128, 128, 8, 2), (64, 64, 4, 3), (128, 32, 8, 3)],
     4: [(64, 32, 8, 2), (32, 16, 4, 2), (32, 32, 8, 2), (64, 64, 8, 2)],
 }
+# Ever less for each thread, by whether the products are in a fold and whether they are of f32.
+_LIGHTER: dict[tuple[bool, bool], list[tuple[int, ...]]] = {
+    (False, False): [(128, 128, 64, 8), (128, 128, 32, 8), (128, 64, 32, 8), (64, 64, 32, 8)],
+    (False, True): [(64, 64, 16, 8), (32, 32, 16, 8)],
+    (True, False): [(128, 32, 8), (64, 32, 8), (32, 16, 8)],
+    (True, True): [(32, 16, 8), (16, 16, 8)],
+}
 _STREAMS = [
     {"block": 512, "chunk": 2048, "square": 32},
     {"block": 2048, "chunk": 8192, "warps": 4},
@@ -93,7 +100,7 @@ def _rows(kernel: Op, capabilities: gpu.Capabilities) -> tuple[list[dict[str, in
     width = max((x.bytes for op in products if (x := dot_type(op, capabilities))), default=0)
     if not width:
         return [{}, *_STREAMS], 0
-    if any(op.kind in (kir.REGION_FOLD, kir.REGION_SCAN) for op in ops):
+    if _has_fold(kernel):
         rows = [dict(zip(_FOLD, row, strict=True)) for row in _FOLDS[4 if width > 2 else 2]]
         needs = [(row["rows"] + 2 * row["slice"] * row["stages"]) * _FEATURES for row in rows]
     else:
@@ -106,6 +113,23 @@ def _rows(kernel: Op, capabilities: gpu.Capabilities) -> tuple[list[dict[str, in
         row for row, n in zip(rows, needs, strict=True) if n * width <= capabilities.shared_bytes
     ]
     return fitting or rows[1:2], width
+
+
+def product_widths(kernel: Op) -> list[int]:
+    """The bits of each product's operands."""
+    return [op["lhs"].type.element.bits for op in kernel.walk() if op.kind is kir.CONTRACT]
+
+
+def lighter(kernel: Op) -> list[dict[str, int]]:
+    """The configurations to try in turn if a product's tiles spill, or do not fit the chip."""
+    widths, in_fold = product_widths(kernel), _has_fold(kernel)
+    rows = _LIGHTER[in_fold, max(widths) > 16] if widths else []
+    columns = (_FOLD if in_fold else _PRODUCT)[:-1]  # The stages stay the default ones.
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def _has_fold(kernel: Op) -> bool:
+    return any(op.kind in (kir.REGION_FOLD, kir.REGION_SCAN) for op in kernel.walk())
 
 
 def _held(row: Config) -> int:

@@ -9,21 +9,12 @@ from typing import Any, NamedTuple
 from treadle.codegen.cache import cached
 from treadle.codegen.target import Target
 from treadle.intent.gpu import ops as gpu
+from treadle.intent.gpu.blocking import lighter
 from treadle.intent.gpu.compiler import construct
 from treadle.intent.gpu.launch import Plan
-from treadle.intent.kir import ops as kir
 from treadle.intent.providers.launching.backend import Alignment, Backend, Binary, Slot, TooLarge
 from treadle.intent.providers.launching.calls import Executable
 from treadle.ir.core import Op
-
-_PRODUCT, _FOLD = ("rows", "columns", "depth", "warps"), ("rows", "slice", "warps")
-# Ever less for each thread, by whether the products are in a fold and whether they are of f32.
-_LIGHTER: dict[tuple[bool, bool], list[tuple[int, ...]]] = {
-    (False, False): [(128, 128, 64, 8), (128, 128, 32, 8), (128, 64, 32, 8), (64, 64, 32, 8)],
-    (False, True): [(64, 64, 16, 8), (32, 32, 16, 8)],
-    (True, False): [(128, 32, 8), (64, 32, 8), (32, 16, 8)],
-    (True, True): [(32, 16, 8), (16, 16, 8)],
-}
 
 
 class Build(NamedTuple):
@@ -56,7 +47,7 @@ class Build(NamedTuple):
         """With smaller tiles if these do not fit the chip, or if the default ones spill."""
         built: list[Executable] = []
         failure = None
-        for each in (config, *self._lighter()):
+        for each in (config, *lighter(self.kernel)):
             try:
                 built.append(self.exactly(each))
             except TooLarge as error:
@@ -67,13 +58,6 @@ class Build(NamedTuple):
         if not built and failure:
             raise failure
         return min(built, key=lambda each: each.binary.spilled)
-
-    def _lighter(self) -> list[dict[str, int]]:
-        ops = list(self.kernel.walk())
-        widths = [op["lhs"].type.element.bits for op in ops if op.kind is kir.CONTRACT]
-        in_fold = any(op.kind in (kir.REGION_FOLD, kir.REGION_SCAN) for op in ops)
-        rows = _LIGHTER[in_fold, max(widths) > 16] if widths else []
-        return [dict(zip(_FOLD if in_fold else _PRODUCT, row, strict=True)) for row in rows]
 
 
 def _binary_of(

@@ -11,6 +11,7 @@ from typing import Any
 from treadle.amdgpu.chips import CHIPS as AMD_CHIPS
 from treadle.cuda.chips import CHIPS as NVIDIA_CHIPS
 from treadle.intent.gpu import ops as gpu
+from treadle.intent.gpu.blocking import product_widths
 from treadle.intent.gpu.compiler import candidates
 from treadle.intent.providers.launching.backend import Alignment, Binary, Slot, TooLarge
 from treadle.intent.providers.triton.descriptors import choose_descriptors
@@ -55,9 +56,7 @@ class Triton:
 
     def candidates(self, kernel: Op) -> list[dict[str, int]]:
         found = candidates(kernel, self.capabilities)
-        narrow = any(
-            op.name == "kir.contract" and op["lhs"].type.element.bits <= 16 for op in kernel.walk()
-        )
+        narrow = any(bits <= 16 for bits in product_widths(kernel))
         return found + [
             {**each, "triton.pointers": 1} for each in found if narrow and self.has_descriptors
         ]
