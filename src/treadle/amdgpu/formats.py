@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
-from contextlib import suppress
-
-from treadle.support.files import MAX_BINARY, MAX_SOURCE
+from treadle.support.files import MAX_BINARY, MAX_SOURCE, first_bytes
 
 ASSEMBLY_SUFFIXES = (".s", ".asm", ".amdgcn")
 BUNDLE, COMPRESSED_BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
@@ -17,9 +14,5 @@ def size_limit(path: str) -> int:
 
 
 def holds_code(path: str) -> bool:
-    if path.lower().endswith((*ASSEMBLY_SUFFIXES, ".hsaco", ".co")):
-        return True
-    if os.path.isfile(path):  # Reading from a pipe would use it up.
-        with suppress(OSError), open(path, "rb") as file:
-            return file.read(len(BUNDLE)).startswith(MAGICS)
-    return False
+    is_named = path.lower().endswith((*ASSEMBLY_SUFFIXES, ".hsaco", ".co"))
+    return is_named or first_bytes(path, len(BUNDLE)).startswith(MAGICS)

@@ -61,6 +61,14 @@ def map_bytes(path: str | os.PathLike[str], limit: int = MAX_BINARY) -> bytes | 
     return read_bytes(path, limit)
 
 
+def first_bytes(path: str, count: int) -> bytes:
+    """Empty for a file that cannot be read, and for a pipe, which reading would use up."""
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            return file.read(count)
+    return b""
+
+
 def make_folder(path: str) -> None:
     try:
         os.makedirs(path, exist_ok=True)

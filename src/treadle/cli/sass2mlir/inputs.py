@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import gc
-import os
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -30,6 +29,7 @@ from treadle.support.files import (
     MAX_BINARY,
     decode_source,
     display_name,
+    first_bytes,
     read_bytes,
 )
 from treadle.support.garbage import collector_paused
@@ -64,7 +64,8 @@ class Input:
         self.module: list[Function] = []  # Also those that were not chosen.
         self.code: bytes | None = None
         self.raws: dict[Op, int] | None = None
-        data = None if _is_container(args.input) else read_bytes(args.input, MAX_BINARY)
+        is_container = first_bytes(args.input, 8).startswith(MAGICS)
+        data = None if is_container else read_bytes(args.input, MAX_BINARY)
         if data is None or data.startswith(MAGICS):
             file = open_code(args.input) if data is None else CodeFile(data, self.path)
             self.selection = file.select(args.arch, args.fn)
@@ -133,10 +134,3 @@ class Input:
 def skip_unsupported(selection: Selection) -> None:
     if skipped := keep_supported(selection):
         print(f"note: skipping {', '.join(skipped)}: not supported", file=sys.stderr)
-
-
-def _is_container(path: str) -> bool:
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return False
-    with open(path, "rb") as file:
-        return file.read(8).startswith(MAGICS)
