@@ -1,1 +1,1 @@
-"""The check dialect at run time: sample plans, cases, benchmarks and reports."""
+"""What the commands do with kernels: plans, cases, benchmarks, builds and their reports."""

@@ -9,6 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 from treadle.ir.core import Module
 from treadle.loom.kernel import Kernel
 from treadle.support.errors import Error
+from treadle.support.wording import listed
 
 CUDA, HARDWARE, EMULATOR = "cuda", "amdgpu:hardware", "amdgpu:emulator"
 AMD_DEVICES = ("amdgpu", HARDWARE, EMULATOR)
@@ -117,7 +118,7 @@ def device_named(name: str, target: str | None = None) -> Device:
         return Cuda(target)
     if isinstance(name, str) and name in _DEVICES:
         return _DEVICES[name]
-    devices = f"{', '.join([*_DEVICES, CUDA, *AMD_DEVICES[:-1]])} and {AMD_DEVICES[-1]}"
+    devices = listed([*_DEVICES, CUDA, *AMD_DEVICES])
     if str(name).partition(":")[0] == "legacy-amdgpu":
         raise Error(f"error: the device '{name}' is not supported yet; the devices are {devices}")
     raise Error(f"error: unknown device '{name}'; the devices are {devices}")
