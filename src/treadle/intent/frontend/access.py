@@ -123,6 +123,9 @@ def _part(b: Builder, item: Any, extent: Extent) -> Domain | Value:
         return domain(b, start, stop, 1 if item.step is None else item.step)
     if isinstance(item, Domain):
         return item
+    if getattr(item, "dtype", None) is dtypes.bool:
+        hint = "in place of a mask, use I.select, I.gather(valid=...) or an if"
+        raise mistake(TYPE, f"an index wants integers, got {describe(item)}; {hint}")
     return integers(b, placed(item), dtypes.index, "an index").value
 
 
@@ -190,6 +193,8 @@ def _written(b: Builder, target: Any, index: Any, value: Any) -> dict[str, Any]:
     """The fields that every op that writes has."""
     if not isinstance(target, Memory):
         hint = "; tensors never change, so use I.buffer or I.select" * isinstance(target, Typed)
+        if isinstance(target, Typed) and target.value.op and target.value.op.kind is ops.LOAD:
+            hint += "; to write to the view that this was read from, index it once, as in y[i, j]"
         raise mistake(
             EFFECT, f"wanted a view or a buffer to write to, got {describe(target)}{hint}"
         )

@@ -9,7 +9,7 @@ from typing import Any
 from treadle.intent.frontend import special
 from treadle.intent.frontend.builder import Builder
 from treadle.intent.frontend.mistakes import ARGUMENT, TYPE, mistake
-from treadle.intent.frontend.tensors import alike, exactly, limits, pointwise, typed
+from treadle.intent.frontend.tensors import alike, converted, exactly, limits, pointwise, typed
 from treadle.intent.frontend.values import (
     ELEMENTS,
     Typed,
@@ -19,13 +19,13 @@ from treadle.intent.frontend.values import (
     flag,
     is_literal,
     known,
+    options_of,
     static,
 )
-from treadle.intent.kir.ops import MAP
 from treadle.ir.core import Value
 from treadle.language import dtypes
 from treadle.language.dtypes import DType
-from treadle.loom.types import F32, I64, INDEX
+from treadle.loom.types import INDEX
 
 _FAMILIES = ("float", "signed", "unsigned", "bool")
 # The function for each of those families.
@@ -58,6 +58,7 @@ _TESTS = {
 _HINTS = {
     "/": "; use // or cast to a float",
     "//": "; use I.floor(a / b)",
+    "%": "; use a - b * I.floor(a / b)",
     "**": "; an integer's exponent must be known at compile time, and at least 0",
 }
 _MATH = {
@@ -180,7 +181,8 @@ def select(b: Builder, condition: Any, true_value: Any, false_value: Any) -> Any
 
     def choose(*options: Any) -> Typed:
         x, y = alike(b, options, "a selection")
-        return Typed(pointwise(b, b.select, test.value, x.value, y.value), x.dtype)
+        value = pointwise(b, b.select, test.value, x.value, y.value)
+        return Typed(value, x.dtype, options_of(*options))
 
     return each(choose, true_value, false_value)
 
@@ -196,52 +198,9 @@ def cast(b: Builder, value: Any, dtype: Any) -> Typed:
             if target.family != "float" and not least - 1 < number < greatest + 1:
                 raise mistake(TYPE, f"{number} is outside the range of {target}")
         elif target.family == "float" and abs(number) > 2**53:  # A Python float would round first.
-            return _converted(b, typed(b, value, dtypes.u64 if number > 0 else None), target)
+            return converted(b, typed(b, value, dtypes.u64 if number > 0 else None), target)
         return Typed(b.constant(number, ELEMENTS[target]), target)
-    return _converted(b, typed(b, value), target)
-
-
-def _converted(b: Builder, x: Typed, target: DType) -> Typed:
-    if x.dtype is dtypes.f64 and target.family == "float" and (choice := _choice(x.value)):
-        # A selection between two literals is f64, which its author seldom wants to pay for.
-        options = [b.constant(number, ELEMENTS[target]) for number in choice[1]]
-        return Typed(pointwise(b, b.select, choice[0], *options), target)
-    return Typed(pointwise(b, partial(_convert, b, x.dtype, target), x.value), target)
-
-
-def _choice(value: Value) -> tuple[Value, list[float]] | None:
-    """The condition and the numbers of a map that only selects between two constants."""
-    op = value.op
-    if op is None or op.kind is not MAP or op.regions[0].entry.ops[0].name != "scf.select":
-        return None
-    select, *rest = op.regions[0].entry.ops
-    numbers = [known(operand) for operand in select.operands[1:]]
-    return (op.operands[0], numbers) if len(rest) == 1 and None not in numbers else None
-
-
-def _convert(b: Builder, source: DType, target: DType, x: Value) -> Value:
-    element, signed = ELEMENTS[target], source.family == "signed"
-    if x.type is element:
-        return x
-    if target is dtypes.bool:
-        return b.compare("une" if source.family == "float" else "ne", x, 0)
-    if source.family == target.family == "float":
-        if source.bits == target.bits:
-            return b.apply("fptrunc", b.apply("extf", x, to=F32), to=element)
-        return b.apply("extf" if target.bits > source.bits else "fptrunc", x, to=element)
-    if target is dtypes.index:
-        wide = x if signed else _convert(b, source, dtypes.i64, x)
-        return b.apply("index_cast", wide, to=INDEX)
-    if source is dtypes.index:
-        if target.family != "float":
-            return b.apply("index_cast", x, to=element)
-        x = b.apply("index_cast", x, to=I64)
-    if target.family == "float":
-        return b.apply("sitofp" if signed else "uitofp", x, to=element)
-    if source.family == "float":
-        return b.apply("fptosi" if target.family == "signed" else "fptoui", x, to=element)
-    widen = "extsi" if signed else "extui"
-    return b.apply("trunci" if target.bits < source.bits else widen, x, to=element)
+    return converted(b, typed(b, value), target)
 
 
 def bitcast(b: Builder, value: Any, dtype: Any) -> Typed:

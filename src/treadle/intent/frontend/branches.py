@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from treadle.intent.frontend.builder import Builder, Scope, cannot_fail
 from treadle.intent.frontend.mistakes import TYPE, mistake
-from treadle.intent.frontend.tensors import broadcast, common_dtype, typed
+from treadle.intent.frontend.tensors import broadcast, cast_hint, common_dtype, typed
 from treadle.intent.frontend.values import (
     ELEMENTS,
     Domain,
@@ -18,6 +19,7 @@ from treadle.intent.frontend.values import (
     is_literal,
     is_number,
     is_static,
+    options_of,
     shape_of,
     tensor_type,
 )
@@ -46,6 +48,8 @@ class Join:
             return first if first is second else each(self._leaf, first, second)
         except SourceError:
             message = f"is {describe(first)} on one path and {describe(second)} on the other"
+            found = {x.dtype for x in (first, second) if isinstance(x, Typed)}
+            message += cast_hint(*found) if len(found) > 1 else ""
             raise mistake(TYPE, message) from None
 
     def alone(self, item: Any, arm: int) -> Any:
@@ -75,7 +79,10 @@ class Join:
         if not (is_number(x) and is_number(y)):
             raise mistake(TYPE, "only numbers and tensors can depend on a condition")
         dtype = common_dtype((x, y), "a branch")
-        values = [typed(b, item, dtype).value for item in (x, y)]
+        values = []
+        for arm, item in zip(self.arms, (x, y), strict=True):
+            with b.inside(arm):
+                values.append(typed(b, item, dtype).value)
         shape = max(map(shape_of, values), key=len)
         if not all(map(b.visible, shape)):
             raise mistake(TYPE, "a shape depends on the branch")
@@ -84,7 +91,7 @@ class Join:
                 values[at] = broadcast(b, values[at], shape)
         result = Value(tensor_type(shape, ELEMENTS[dtype]))
         self._yields[result] = values
-        return Typed(result, dtype)
+        return Typed(result, dtype, options_of(x, y))
 
     def finish(self) -> None:
         b = self.b
@@ -106,7 +113,7 @@ class Join:
     def result(self, merged: Any) -> Any:
         def leaf(x: Any) -> Any:
             found = self._results.get(x.value) if isinstance(x, Typed) else None
-            return Typed(found, x.dtype) if found else x
+            return replace(x, value=found) if found else x
 
         return each(leaf, merged)
 

@@ -13,6 +13,7 @@ from treadle import language
 from treadle.intent.frontend import (
     access,
     arithmetic,
+    hints,
     products,
     python,
     reductions,
@@ -38,6 +39,7 @@ from treadle.intent.frontend.values import (
     is_literal,
     is_static,
     static,
+    unrolled,
 )
 from treadle.ir.core import Value
 from treadle.ir.lexer import suggestion
@@ -52,17 +54,6 @@ INTRINSICS = {
     for name, build in module.INTRINSICS.items()
 }
 _CALLBACKS = ("summarize", "combine", "apply", "emit")
-# What the users of NumPy and Triton try first.
-_SPELLINGS = {
-    **{name: f"I.reduce.{name}" for name in ("sum", "any", "all")},
-    **{name: f"I.reduce.{name} or I.{name}imum" for name in ("max", "min")},
-    **{f"{kind}{n}": f"I.{kind[0]}{n}" for kind in ("float", "int") for n in (16, 32, 64)},
-    "where": "I.select",
-    "argmax": "I.arg_reduce.max",
-    "arange": "I.indices(I.domain(start, stop))",
-    "kernel": "treadle.kernel",
-    "fn": "treadle.fn",
-}
 _signature = cache(inspect.signature)
 
 
@@ -153,11 +144,12 @@ class Expressions:
                 return _supported(plain(getattr(owner, name)))
             known = language.__all__ if owner is language else dir(owner)
             hint = suggestion(name, known)
-            if owner is language and name in _SPELLINGS:
-                hint = f"; write {_SPELLINGS[name]}"
+            if any(owner is space for space in (language, language.reduce, language.arg_reduce)):
+                hint = hints.spelling("arg" * (owner is language.arg_reduce) + name, hint)
             raise mistake(NAME, f"'{ast.unparse(node.value)}' has no '{name}'{hint}")
         if name not in parts:
             has = f"; it has {', '.join(parts)}" if parts else ""
+            has = hints.spelling(name, has) if isinstance(owner, Typed | Memory) else has
             raise mistake(NAME, f"{describe(owner)} has no '{name}'{has}")
         return parts[name]
 
@@ -177,12 +169,7 @@ class Expressions:
 
     def unrolled(self, item: Any) -> tuple[Any, ...]:
         """The items of a tuple, or the coordinates of a domain that is known at compile time."""
-        if isinstance(item, Domain):
-            bounds = static(
-                tuple(Typed(x, dtypes.index) for x in (item.start, item.stop, item.step))
-            )
-            if is_static(bounds):
-                return tuple(range(*bounds))
+        item = unrolled(item)
         if not isinstance(item, tuple | range):
             raise mistake(TYPE, f"wanted a tuple or a compile-time range, got {describe(item)}")
         return tuple(item)
@@ -221,7 +208,7 @@ class Expressions:
             (index.start, index.stop, index.step) if isinstance(index, slice) else (index,)
         )
         if not is_static(parts):
-            hint = "; a loop over a tuple is unrolled, and one over a range is not"
+            hint = "; a loop is unrolled only over a tuple, such as tuple(range(3))"
             message = f"{describe(owner)} wants a compile-time index, got {describe(index)}{hint}"
             raise mistake(TYPE, message)
         return python.attempt(lambda: owner[slice(*parts) if len(parts) > 1 else parts[0]])
@@ -314,10 +301,12 @@ class Expressions:
             return INTRINSICS[name](self.b, **given)
         if python.is_allowed(callee):
             return python.call(self.b, callee, items, named)
-        hint = "it may call intrinsics of I, and functions marked @treadle.fn"
+        hint = "; it may call intrinsics of I, and functions marked @treadle.fn"
         if isinstance(callee, dtypes.DType):
-            hint = f"write I.cast(value, I.{callee})"
-        raise mistake(TYPE, f"a kernel cannot call '{spelling}'; {hint}")
+            hint = f"; write I.cast(value, I.{callee})"
+        elif "." in spelling and not isinstance(callee, type):  # Such as `np.exp`.
+            hint = hints.spelling(spelling.rpartition(".")[2], hint)
+        raise mistake(TYPE, f"a kernel cannot call '{spelling}'{hint}")
 
     def _callback(self, role: str, callee: Any) -> Callback:
         most = None
@@ -362,6 +351,7 @@ def _bind(
         bound = signature.bind(*items, **named)
     except TypeError as error:
         wanted = ", ".join(signature.parameters)
-        raise mistake(ARGUMENT, f"{title}: {error}; it takes ({wanted})") from None
+        hint = hints.keywords(name for name in named if name not in signature.parameters)
+        raise mistake(ARGUMENT, f"{title}: {error}; it takes ({wanted}){hint}") from None
     bound.apply_defaults()
     return dict(bound.arguments)

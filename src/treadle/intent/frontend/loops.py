@@ -12,6 +12,7 @@ from treadle.intent.frontend.mistakes import SHAPE, TYPE, mistake, place
 from treadle.intent.frontend.tensors import broadcast, conform, typed
 from treadle.intent.frontend.values import (
     Domain,
+    Memory,
     Typed,
     Unset,
     describe,
@@ -46,6 +47,7 @@ class Carried:
                 self.lost[name] = before[name]
             else:
                 reason = f"is {describe(before[name])}, but a loop carries only numbers and tensors"
+                reason += f"; read it first, as {name}[...]" * isinstance(before[name], Memory)
                 self.lost[name] = Unset(reason, b.span)
         self.inits = [x.value for x in leaves(tuple(self.models.values()))]
         self.nexts: list[Value] = []

@@ -7,22 +7,25 @@ import enum
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
-from treadle.intent.frontend import arithmetic, shapes
+from treadle.intent.frontend import arithmetic, hints, shapes
 from treadle.intent.frontend.bounds import coordinate
 from treadle.intent.frontend.builder import Builder
 from treadle.intent.frontend.definition import plain
 from treadle.intent.frontend.mistakes import ARGUMENT, SYNTAX, TYPE, mistake
+from treadle.intent.frontend.tensors import exactly
 from treadle.intent.frontend.values import (
     Domain,
     Enumerated,
     Memory,
+    Reversed,
     Typed,
     describe,
     is_static,
     static,
+    unrolled,
 )
 from treadle.language import dtypes
 from treadle.support.errors import Error
@@ -108,25 +111,40 @@ def call(b: Builder, callee: Any, items: tuple[Any, ...], named: dict[str, Any])
     if callee is enumerate and isinstance(first, Domain):
         start = items[1] if len(items) > 1 else named.get("start", 0)
         return Enumerated(first, coordinate(b, start, "'start'"))
+    if callee is reversed and isinstance(first, Domain) and len(items) == 1 and not named:
+        return Reversed(first)
     if callee is len and isinstance(first, Domain):
         return Typed(b.index(first.extent), dtypes.index)
     if callee is len and isinstance(first, Typed | Memory) and first.shape:
         return Typed(b.index(first.shape[0]), dtypes.index)
+    items = tuple(map(unrolled, items))
+    first = items[0] if items else None
     if callee in _ON_TUPLES and type(first) is tuple:
+        if other := next((item for item in items if isinstance(item, Domain | Memory)), None):
+            raise mistake(TYPE, f"'{callee.__name__}' wants tuples, got {describe(other)}")
         result = attempt(callee, *items, **named)
         return result if callee is len else attempt(tuple, result)
     if not is_static(items) and not named:
         several = first if len(items) == 1 and type(first) is tuple else items
         if callee is abs and len(items) == 1:
             return arithmetic.unary(b, first, "I.abs")
-        if callee is sum and several is first:
-            return reduce(lambda x, y: operate(b, ast.Add(), x, y), several)
+        if callee is pow and len(items) == 2:
+            return operate(b, ast.Pow(), *items)
+        if callee is divmod and len(items) == 2:
+            return operate(b, ast.FloorDiv(), *items), operate(b, ast.Mod(), *items)
+        if callee is sum and type(first) is tuple and len(items) <= 2:
+            return reduce(partial(operate, b, ast.Add()), (*items[1:], *first))
+        if callee in (any, all) and several is first:
+            tests = (exactly(b, x, dtypes.bool, f"'{callee.__name__}'") for x in several)
+            return reduce(
+                partial(operate, b, ast.BitOr() if callee is any else ast.BitAnd()), tests
+            )
         if callee in (min, max) and len(several) > 1:
             symbol = "I.minimum" if callee is min else "I.maximum"
             return reduce(lambda x, y: arithmetic.binary(b, x, y, symbol), several)
     items = static(items)
     if not is_static((*items, *named.values())):
-        instead = "I.cast" if callee in (int, float, bool) else "an intrinsic of I"
-        message = f"'{callee.__name__}' wants compile-time values, got {describe(items)}"
-        raise mistake(TYPE, f"{message}; use {instead}")
+        found = ", ".join(map(describe, (*items, *named.values())))
+        message = f"'{callee.__name__}' wants compile-time values, got {found}"
+        raise mistake(TYPE, message + hints.spelling(callee.__name__))
     return attempt(callee, *items, **named)

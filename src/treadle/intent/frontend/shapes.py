@@ -47,6 +47,7 @@ from treadle.intent.frontend.values import (
     tensor_type,
 )
 from treadle.intent.kir import ops
+from treadle.ir.core import Value
 from treadle.language import dtypes
 
 
@@ -72,14 +73,26 @@ def domain(b: Builder, start: Any, stop: Any, step: Any = 1) -> Domain:
     first, last, stride = (coordinate(b, item, "a domain") for item in (start, stop, step))
     message = "a step must be positive, got {0}"
     if known(stride) is not None and known(stride) < 1:
-        raise mistake(ARGUMENT, message.format(known(stride)) + "; count up, and subtract")
+        hint = "; loop over reversed(range(...)), or index with n - 1 - I.indices(range(n))"
+        raise mistake(ARGUMENT, message.format(known(stride)) + hint)
     b.check(b.at_most(b.index(1), stride), STEP, message, stride)
-    length = b.index(b.extent(b.sub(last, first)))
+    return Domain(first, last, stride, b.extent(_count(b, b.sub(last, first), stride)))
+
+
+def _count(b: Builder, distance: Value, stride: Value) -> Value:
+    """How many steps start within a distance. It may be negative where there are none."""
+    if b.moderate(distance) and known(stride) and b.moderate(stride):
+        # So that `0:2 * n:2` and `1:2 * n:2` both have n, and `1:n:2` has n // 2.
+        padded = b.add(distance, b.sub(stride, 1))
+        spare = b.polynomial(padded).get((), 0) % known(stride)
+        if (exact := b.quotient(b.sub(padded, spare), stride)) is not None:
+            return exact
+        if b.natural(padded):
+            return b.apply("floordivsi", padded, stride)
+    length = b.index(b.extent(distance))
     if b.moderate(length) and known(stride) and b.moderate(stride):
-        count = b.apply("floordivsi", b.add(length, b.sub(stride, 1)), stride)
-    else:  # The same, in a form that cannot overflow.
-        count = b.add(b.apply("floordivsi", b.sub(length, 1), stride), 1)
-    return Domain(first, last, stride, b.extent(count))
+        return b.apply("floordivsi", b.add(length, b.sub(stride, 1)), stride)
+    return b.add(b.apply("floordivsi", b.sub(length, 1), stride), 1)  # This cannot overflow.
 
 
 def subregion(b: Builder, parent: Domain, bounds: Any) -> Domain:

@@ -28,12 +28,13 @@ from treadle.intent.frontend.mistakes import (
     note,
     place,
 )
-from treadle.intent.frontend.tensors import typed
+from treadle.intent.frontend.tensors import exactly, typed
 from treadle.intent.frontend.values import (
     Domain,
     Enumerated,
     Memory,
     Parallel,
+    Reversed,
     Typed,
     Unset,
     as_tuple,
@@ -134,8 +135,14 @@ class Frame(Expressions):
     def _AnnAssign(self, node: ast.AnnAssign) -> None:
         if node.value:
             item = self.visit(node.value)
-            if is_literal(item) and isinstance(dtype := self.visit(node.annotation), dtypes.DType):
-                item = typed(self.b, item, dtype)
+            try:
+                dtype = self.visit(node.annotation)
+            except SourceError:  # Python never evaluates it, so it may be only for a type checker.
+                if is_literal(item):
+                    raise
+                dtype = None
+            if isinstance(dtype, dtypes.DType):
+                item = exactly(self.b, item, dtype, f"'{ast.unparse(node.target)}'")
             self.assign(node.target, item)
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
@@ -147,6 +154,8 @@ class Frame(Expressions):
             access.store(self.b, owner, index, new)
         else:
             old = self.visit(target)
+            if isinstance(old, Memory) and old.writable:  # NumPy would write to the array.
+                raise _renaming(ast.unparse(target))
             self.assign(target, python.operate(self.b, node.op, old, self.visit(node.value)))
 
     def assign(self, target: ast.expr, item: Any) -> None:
@@ -154,8 +163,7 @@ class Frame(Expressions):
             old = self.names.get(target.id)
             output = isinstance(old, Memory) and old.writable and old.value.op is None
             if output and isinstance(item, Typed) and not self.depth:
-                message = f"this would only rename the view; to write to it, set {target.id}[...]"
-                raise mistake(TYPE, message)
+                raise _renaming(target.id)
             self.names[target.id] = item
             self._assignments[target.id] = target
             if isinstance(item, Typed | Memory) and known(item.value) is None:
@@ -266,7 +274,7 @@ class Frame(Expressions):
             raise mistake(SYNTAX, "a loop in a kernel cannot have an 'else'")
         if isinstance(over, Parallel):
             self._parallel(node, over)
-        elif isinstance(over, Domain | Enumerated):
+        elif isinstance(over, Domain | Enumerated | Reversed):
             self._counted(node, over)
         elif isinstance(over, tuple | range):
             self._unroll(node, tuple(over))
@@ -377,7 +385,7 @@ class Frame(Expressions):
         self.names |= carried.bound(results) | carried.lost
         self.names[_SKIP] = self.names[_STOP] = self.names[_RETURNED]
 
-    def _counted(self, node: ast.For, over: Domain | Enumerated) -> None:
+    def _counted(self, node: ast.For, over: Domain | Enumerated | Reversed) -> None:
         b, d = self.b, over if isinstance(over, Domain) else over.domain
         carried = Carried(b, self.names, self._assigned(node))
         with b.inside() as body:
@@ -389,6 +397,9 @@ class Frame(Expressions):
             if isinstance(over, Enumerated):
                 ordinal = b.apply("floordivsi", b.sub(counter, d.start), d.step)
                 point = Typed(b.add(ordinal, over.first), dtypes.index), point
+            elif isinstance(over, Reversed):
+                past = d.stop if known(d.step) == 1 else b.add(d.start, b.mul(d.extent, d.step))
+                point = Typed(b.sub(b.sub(past, d.step), b.sub(counter, d.start)), dtypes.index)
             self.assign(node.target, point)
             stops = self._trip(node, carried)
         self._after(node, carried, counted_loop(b, d, body, carried, _STOP if stops else None))
@@ -420,6 +431,10 @@ class Frame(Expressions):
         self._after(node, carried, open_loop(b, carried.inits, going, body, carried.nexts))
         if endless and not any(map(_breaks, node.body)):  # The only way out is to return.
             self.names |= dict.fromkeys(_RUNNING, True)
+
+
+def _renaming(name: str) -> SourceError:
+    return mistake(TYPE, f"this would only rename the view; to write to it, set {name}[...]")
 
 
 def _leaves(statements: Sequence[ast.stmt]) -> bool:

@@ -1,8 +1,9 @@
-"""Broadcasts and maps, and the rules by which literals and trees take on a type."""
+"""Broadcasts, maps and conversions, and the rules by which literals and trees take on a type."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import isfinite
 from typing import Any
 
@@ -10,6 +11,7 @@ from treadle.intent.frontend.builder import Builder
 from treadle.intent.frontend.mistakes import SHAPE, TYPE, mistake
 from treadle.intent.frontend.values import (
     ELEMENTS,
+    Domain,
     Extent,
     Memory,
     Shape,
@@ -17,7 +19,9 @@ from treadle.intent.frontend.values import (
     describe,
     each,
     is_literal,
+    known,
     leaves,
+    options_of,
     shape_of,
     shape_text,
     tensor_type,
@@ -26,7 +30,7 @@ from treadle.intent.kir import ops
 from treadle.ir.core import Value
 from treadle.language import dtypes
 from treadle.language.dtypes import DType
-from treadle.loom.types import INDEX, element_of
+from treadle.loom.types import F32, I64, INDEX, element_of
 from treadle.support.errors import SourceError
 
 _DEFAULTS = {bool: dtypes.bool, int: dtypes.i64, float: dtypes.f64}
@@ -50,16 +54,24 @@ def limits(dtype: DType) -> tuple[float, float]:
     return least, least + (1 << dtype.bits) - 1
 
 
-def literal(b: Builder, number: float, dtype: DType) -> Typed:
-    """A literal as a dtype that can hold it."""
+def _fits(number: float, dtype: DType) -> bool:
     if dtype.family == "float":
         special = isinstance(number, float) and not isfinite(number)
-        fits = not isinstance(number, bool) and (special or abs(number) < _OVERFLOWS[dtype.name])
-    else:
-        least, greatest = limits(dtype)
-        kinds = (bool, int) if dtype is dtypes.bool else (int,)
-        fits = type(number) in kinds and least <= number <= greatest
-    if not fits:
+        return not isinstance(number, bool) and (special or abs(number) < _OVERFLOWS[dtype.name])
+    least, greatest = limits(dtype)
+    kinds = (bool, int) if dtype is dtypes.bool else (int,)
+    return type(number) in kinds and least <= number <= greatest
+
+
+def _takes(item: Any, dtype: DType) -> bool:
+    """Whether an item is a choice among literals that are all values of a dtype."""
+    options = options_of(item)
+    return bool(options) and all(_fits(number, dtype) for number in options)
+
+
+def literal(b: Builder, number: float, dtype: DType) -> Typed:
+    """A literal as a dtype that can hold it."""
+    if not _fits(number, dtype):
         raise mistake(TYPE, f"{number!r} is not a value of {dtype}; convert with I.cast")
     return Typed(b.constant(number, ELEMENTS[dtype]), dtype)
 
@@ -67,11 +79,16 @@ def literal(b: Builder, number: float, dtype: DType) -> Typed:
 def typed(b: Builder, item: Any, dtype: DType | None = None) -> Typed:
     """An item as a scalar or tensor. A view is read whole, and a literal takes `dtype`."""
     if isinstance(item, Typed):
+        if dtype and dtype is not item.dtype and _takes(item, dtype):
+            return converted(b, item, dtype)
         return item
     if is_literal(item):
         return literal(b, item, dtype or _DEFAULTS[type(item)])
     if not isinstance(item, Memory):
-        raise mistake(TYPE, f"wanted a number or a tensor, got {describe(item)}")
+        hint = "; I.indices gives its coordinates" * isinstance(item, Domain)
+        if hasattr(item, "__array__"):
+            hint = "; pass an array as a parameter"
+        raise mistake(TYPE, f"wanted a number or a tensor, got {describe(item)}{hint}")
     terms = tuple(whole(b, axis) for axis in range(len(item.shape)))
     result = tensor_type(item.shape, ELEMENTS[item.dtype])
     return Typed(b.emit(ops.LOAD, [result], source=item.value, terms=terms).result, item.dtype)
@@ -91,18 +108,23 @@ def exactly(b: Builder, item: Any, dtype: DType, what: str) -> Typed:
 def cast_hint(*found: DType) -> str:
     hint = "; convert with I.cast"
     if dtypes.f64 in found or dtypes.i64 in found:
-        hint += " (a literal that meets no dtype, such as the start of a loop's sum, is f64 or i64)"
+        hint += " (a literal that meets no dtype is f64 or i64; give it one as in `s: I.f32 = 0`)"
     return hint
 
 
 def common_dtype(items: Sequence[Any], what: str) -> DType:
     """The one dtype of some operands, or else the default for their literals."""
-    found = list(dict.fromkeys(x.dtype for x in items if isinstance(x, Typed | Memory)))
-    if len(found) > 1:
-        message = f"{what} wants one dtype, got {found[0]} and {found[1]}{cast_hint(*found)}"
-        raise mistake(TYPE, message)
-    kinds = {type(item) for item in items}
-    return found[0] if found else _DEFAULTS[next((k for k in (float, int) if k in kinds), bool)]
+    values = [x for x in items if isinstance(x, Typed | Memory)]
+    choices = [x for x in values if options_of(x)]
+    kinds = {_DEFAULTS.get(type(item)) for item in items} | {x.dtype for x in choices}
+    default = next((kind for kind in (dtypes.f64, dtypes.i64) if kind in kinds), dtypes.bool)
+    dtype = next((x.dtype for x in values if not options_of(x)), default)
+    for x in values:
+        if x.dtype is not dtype and not _takes(x, dtype):
+            found = list(dict.fromkeys([*(x.dtype for x in values), dtype]))
+            message = f"{what} wants one dtype, got {found[0]} and {found[1]}{cast_hint(*found)}"
+            raise mistake(TYPE, message)
+    return dtype
 
 
 def alike(b: Builder, items: Sequence[Any], what: str) -> list[Typed]:
@@ -124,6 +146,52 @@ def conform(b: Builder, tree: Any, model: Any, what: str) -> list[Value]:
         raise mistake(error.code, message) from None
 
 
+# Conversions
+
+
+def converted(b: Builder, x: Typed, target: DType) -> Typed:
+    if x.dtype is dtypes.f64 and target.family == "float" and (choice := _choice(x.value)):
+        # A selection between two literals is f64, which its author seldom wants to pay for.
+        options = [b.constant(number, ELEMENTS[target]) for number in choice[1]]
+        return Typed(pointwise(b, b.select, choice[0], *options), target)
+    return Typed(pointwise(b, partial(_convert, b, x.dtype, target), x.value), target)
+
+
+def _choice(value: Value) -> tuple[Value, list[float]] | None:
+    """The condition and the numbers of a map that only selects between two constants."""
+    op = value.op
+    if op is None or op.kind is not ops.MAP or op.regions[0].entry.ops[0].name != "scf.select":
+        return None
+    select, *rest = op.regions[0].entry.ops
+    numbers = [known(operand) for operand in select.operands[1:]]
+    return (op.operands[0], numbers) if len(rest) == 1 and None not in numbers else None
+
+
+def _convert(b: Builder, source: DType, target: DType, x: Value) -> Value:
+    element, signed = ELEMENTS[target], source.family == "signed"
+    if x.type is element:
+        return x
+    if target is dtypes.bool:
+        return b.compare("une" if source.family == "float" else "ne", x, 0)
+    if source.family == target.family == "float":
+        if source.bits == target.bits:
+            return b.apply("fptrunc", b.apply("extf", x, to=F32), to=element)
+        return b.apply("extf" if target.bits > source.bits else "fptrunc", x, to=element)
+    if target is dtypes.index:
+        wide = x if signed else _convert(b, source, dtypes.i64, x)
+        return b.apply("index_cast", wide, to=INDEX)
+    if source is dtypes.index:
+        if target.family != "float":
+            return b.apply("index_cast", x, to=element)
+        x = b.apply("index_cast", x, to=I64)
+    if target.family == "float":
+        return b.apply("sitofp" if signed else "uitofp", x, to=element)
+    if source.family == "float":
+        return b.apply("fptosi" if target.family == "signed" else "fptoui", x, to=element)
+    widen = "extsi" if signed else "extui"
+    return b.apply("trunci" if target.bits < source.bits else widen, x, to=element)
+
+
 # Shapes
 
 
@@ -136,7 +204,7 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
             if result[axis] == 1:
                 result[axis] = extent
             elif extent not in (1, result[axis]):
-                listed = " and ".join(dict.fromkeys(shape_text(s) for s in shapes if s))
+                listed = " and ".join(shape_text(s) for s in dict.fromkeys(shapes) if s)
                 raise mistake(SHAPE, f"cannot broadcast {listed}{unequal(extent, result[axis])}")
     return tuple(result)
 

@@ -7,7 +7,7 @@ whose leaves KIR sees one by one.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from treadle.intent.frontend.mistakes import ARGUMENT, SHAPE, mistake
@@ -24,6 +24,9 @@ ELEMENTS: dict[DType, Scalar] = {
     dtype: types.SCALARS.get(name) or types.INTEGERS[dtype.bits] for name, dtype in DTYPES.items()
 } | {DTYPES["f8e4m3fn"]: types.F8E4M3, DTYPES["f8e5m2"]: types.F8E5M2}
 
+_SIGNS = {"addi": " + ", "subi": " - ", "muli": " * ", "remsi": " % "}
+_SIGNS |= dict.fromkeys(("divsi", "floordivsi"), " // ")
+
 
 def shape_of(value: Value) -> Shape:
     return value.type.shape if isinstance(value.type, Shaped) else ()
@@ -35,10 +38,15 @@ def tensor_type(shape: Sequence[Extent], element: Scalar) -> Scalar | Shaped:
 
 @dataclass(frozen=True, slots=True)
 class Typed:
-    """A scalar or a tensor. KIR's integers have no sign, so the dtype goes beside the value."""
+    """A scalar or a tensor. KIR's integers have no sign, so the dtype goes beside the value.
+
+    One that only chooses among literals has them as its `options`. Like them, it takes the dtype
+    that it meets.
+    """
 
     value: Value
     dtype: DType
+    options: tuple[float, ...] = field(default=(), compare=False)
 
     @property
     def shape(self) -> Shape:
@@ -81,6 +89,11 @@ class Enumerated:
 
 
 @dataclass(frozen=True, slots=True)
+class Reversed:
+    domain: Domain
+
+
+@dataclass(frozen=True, slots=True)
 class Ragged:
     outer: Domain
     members: Domain
@@ -110,7 +123,7 @@ class Callback:
     most: int | None
 
 
-RUN_TIME = (Typed, Memory, Domain, Parallel, Enumerated, Ragged, Record)
+RUN_TIME = (Typed, Memory, Domain, Parallel, Enumerated, Reversed, Ragged, Record)
 
 
 def is_literal(item: Any) -> bool:
@@ -118,8 +131,16 @@ def is_literal(item: Any) -> bool:
 
 
 def is_number(item: Any) -> bool:
-    """Whether it is a literal, a scalar or a tensor."""
+    """Whether it is a literal, a scalar or a tensor. An `I.In` view is good for nothing else."""
+    if isinstance(item, Memory):
+        return not item.writable
     return isinstance(item, Typed) or is_literal(item)
+
+
+def options_of(*items: Any) -> tuple[float, ...]:
+    """The literals that a choice among these items may be, or none if it may be anything else."""
+    found = [(x,) if type(x) in (int, float) else getattr(x, "options", ()) for x in items]
+    return tuple(dict.fromkeys(x for options in found for x in options)) if all(found) else ()
 
 
 def known(value: Value) -> Any:
@@ -138,6 +159,17 @@ def static(item: Any) -> Any:
     if item.dtype.family == "bool":
         return bool(number)
     return number % (1 << item.dtype.bits) if item.dtype.family == "unsigned" else number
+
+
+def unrolled(item: Any) -> Any:
+    """A domain that is known at compile time as its coordinates, and any other item as it is."""
+    d = item.domain if isinstance(item, Enumerated | Reversed) else item
+    if not isinstance(d, Domain) or None in (bounds := [*map(known, (d.start, d.stop, d.step))]):
+        return item
+    points = range(*bounds)
+    if isinstance(item, Enumerated):
+        return item if known(item.first) is None else tuple(enumerate(points, known(item.first)))
+    return tuple(points[::-1] if isinstance(item, Reversed) else points)
 
 
 def is_static(item: Any) -> bool:
@@ -188,7 +220,7 @@ def describe(item: Any) -> str:
             return f"({', '.join(map(describe, item))}{',' * (len(item) == 1)})"
         case Domain():
             return "a domain"
-        case Parallel() | Enumerated():
+        case Parallel() | Enumerated() | Reversed():
             return "the header of a for loop"
         case Ragged():
             return "an I.ragged"
@@ -217,8 +249,15 @@ def extent_text(extent: Extent) -> str:
     parts = [extent_text(operand) for operand in extent.op.operands]
     if function == "index_cast" or (function == "maxsi" and parts[1] == "0"):
         return parts[0]
-    sign = {"addi": " + ", "subi": " - ", "muli": " * "}.get(function)
-    return sign.join(parts).replace("+ -", "- ") if sign else "?"
+    if function in ("minsi", "maxsi"):
+        return f"{function[:3]}({', '.join(parts)})"
+    if function not in _SIGNS:
+        return "?"
+    for at, part in enumerate(parts):
+        loose = (" + ", " - ") if at == 0 or function == "subi" else (" ",)
+        if function != "addi" and (at or function != "subi") and any(x in part for x in loose):
+            parts[at] = f"({part})"
+    return _SIGNS[function].join(parts).replace("+ -", "- ")
 
 
 # Arguments that must be known at compile time
