@@ -17,6 +17,7 @@ NOT_RUN = {
     "bazel ": "test_bazel.py builds the same rules",
     "amd_isa": "it rewrites the product's tables",
     "tools.sass_": "so does this",
+    "tools.fuzz_": "the fuzzers have short runs among the tests",
     "$EDITOR": "it needs a person",
     "--device=cuda": "it needs a card",
     'device="cuda"': "it needs a card",
