@@ -111,3 +111,13 @@ def test_a_backend_must_suit_the_target():
     for flags in "--backend=amdgpu-hal", "--format=cpu-elf --target=gfx1201":
         outcome = run(f"loom-compile scale.loom -o k.o {flags}")
         assert (outcome.status, "needs a --target such as" in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "found"),
+    [("k.hsaco", b"\x7fELF\xff", "machine code"), ("k.s", b"s_endpgm", "assembly")],
+)
+def test_another_kind_of_file_is_named(name, data, found):
+    Path(name).write_bytes(data)
+    outcome = run(f"treadle compile {name}")
+    assert outcome.status == 1 and f"wanted Loom text or bytecode, found {found}" in outcome.err

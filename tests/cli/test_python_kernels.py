@@ -122,6 +122,11 @@ def test_compile():
     [
         ("test k.py", 1, "name a kernel, as in k.py:KERNEL; the file has shift, sums, far"),
         ("test k.py:up", 1, "no kernel is named 'up'"),
+        ("test k.py::up", 1, "k.py: error: no kernel is named 'up'"),
+        ("test k.py:shift --against k.py:far", 1, "'far' is a kernel"),
+        ("test k.py:shift --device=amdgpu", 1, "the target is such as triton:gfx1201"),
+        ("compile k.py:shift --target=sm_80", 1, "the target is such as triton:sm_80"),
+        ("format k.py", 1, "wanted Loom text or bytecode, found Python"),
         ("test none.py:shift", 1, "cannot read the file"),
         ("test k.py:shift --shape M=3", 1, "shift has no dimension M; it has N"),
         ("test k.py:shift --shape N=N+1", 1, "must be a whole number"),

@@ -41,7 +41,9 @@ def is_python(args: argparse.Namespace, files: Sequence[str]) -> bool:
     """Whether the inputs are Python kernels. Raises `UsageError` for flags of the other kind."""
     if args.upstream:
         return False
-    kinds = {file.endswith(".py") or file.rpartition(":")[0].endswith(".py") for file in files}
+    kinds = {
+        file.endswith(".py") or file.rpartition(":")[0].endswith((".py", ".py:")) for file in files
+    }
     if len(kinds) > 1:
         raise UsageError("give either Loom files or Python kernels")
     python = kinds == {True}

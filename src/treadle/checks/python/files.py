@@ -18,7 +18,7 @@ from treadle.support.files import read_source
 
 def split(spec: str) -> tuple[str, str]:
     path, _, name = (spec + ":" * spec.endswith(".py")).rpartition(":")
-    return path, name
+    return path.removesuffix(":"), name  # Users of pytest write two colons.
 
 
 def kernel_at(spec: str) -> Kernel:
@@ -39,6 +39,8 @@ def function_at(spec: str) -> Any:
         raise Error(f"error: a function is named as FILE.py:FUNCTION, but got '{spec}'")
     if not callable(function := _names(path).get(name)):
         raise Error(f"{path}: error: no function is named '{name}'")
+    if isinstance(function, Kernel):
+        raise Error(f"{path}: error: '{name}' is a kernel, but a witness is a plain function")
     return function
 
 

@@ -67,9 +67,8 @@ class Kernel:
         try:
             op = translate(self.definition, bound)
             return Translation(self.definition.name, op, bound, self._defaults)
-        except (
-            Error
-        ) as error:  # It shows the author's line, which the compiler's frames would bury.
+        except Error as error:
+            # It shows the author's line, which the compiler's frames would bury.
             raise error.with_traceback(None) from None
 
     def _call(self, /, *values: Any, **named: Any) -> None:

@@ -20,6 +20,7 @@ _MODULES = {
     "mojo": "treadle.intent.providers.mojo",
     "weft": "treadle.intent.providers.weft",
 }
+_CHIPS = {"amdgpu": "gfx1201", "cuda": "sm_90"}  # One of each make, for a hint.
 
 
 class Provider(Protocol):
@@ -37,9 +38,12 @@ def provider_of(target: str) -> Provider:
         raise Error(f"error: a target is a name, such as 'cpu', but got a {type(target).__name__}")
     module = _MODULES.get(target.partition(":")[0])
     if module is None:
+        make, chip = target.partition(":")[0], target.rpartition(":")[2]
+        chip = chip if chip.startswith(("gfx", "sm_")) else _CHIPS.get(make, "")
+        hint = f"; for this GPU, the target is such as triton:{chip}" if chip else ""
         raise Error(
             f"error: unknown target '{target}' for a Python kernel; the targets are cpu, "
-            "cpu:LEVEL, triton:CHIP (such as triton:sm_90), cutile:CHIP, mojo and weft"
+            f"cpu:LEVEL, triton:CHIP (such as triton:sm_90), cutile:CHIP, mojo and weft{hint}"
         )
     provider: Provider = import_module(module)
     return provider

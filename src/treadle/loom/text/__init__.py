@@ -15,6 +15,15 @@ from treadle.support.source import Source
 
 __all__ = ["decode", "op_to_text", "parse", "parse_text", "read", "to_text", "verify"]
 
+# What a file that is not Loom probably is, by its suffix.
+_OTHER_KINDS = {
+    ".py": "Python; import its kernels, or name one to treadle test, bench or compile",
+    ".s": "assembly, which is for treadle asm and run",
+    ".mlir": "MLIR, which is for sass2mlir",
+    **dict.fromkeys((".hsaco", ".cubin"), "machine code, which is for treadle inspect and run"),
+    **dict.fromkeys((".cu", ".hip"), "C++, which Treadle does not compile"),
+}
+
 
 def parse(source: Source) -> Module:
     """The module that a source spells, not yet verified."""
@@ -40,7 +49,12 @@ def decode(data: bytes, path: str, form: str | None = None) -> Module:
             return from_bytecode(data, path)
         if is_bytecode(data, ""):
             raise Error(f"{path}: error: found bytecode, wanted text")
-        return _verified(decode_source(data, path))
+        try:
+            return _verified(decode_source(data, path))
+        except Error:
+            if other := _OTHER_KINDS.get(os.path.splitext(path)[1]):
+                raise Error(f"{path}: error: wanted Loom text or bytecode, found {other}") from None
+            raise
 
 
 def to_text(module: Module) -> str:
