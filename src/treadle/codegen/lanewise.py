@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+from treadle.codegen import x86
 from treadle.codegen.builder import FLOATS, Lanes
 from treadle.codegen.conversions import to_float, to_integer
 from treadle.codegen.division import divide, divide_rounding
 from treadle.codegen.estimates import ESTIMATES
 from treadle.codegen.floats import NARROW, extremum, integral, narrow, widen
-from treadle.codegen.x86 import byte_dot
 from treadle.ir.core import Op
 from treadle.loom.types import F16, F64, I1, OFFSET, Scalar, element_of
 
@@ -77,11 +77,21 @@ def _insert(op: Op, field: Lanes, base: Lanes) -> Lanes:
     return result
 
 
-def _byte_dot(op: Op, small: Lanes, signed: Lanes) -> Lanes:
-    if small.function.traits.avx2 and small.length >= 4:
-        return byte_dot(small, signed)
-    products = [(small >> at & 0xFF) * (signed << 24 - at >> 24) for at in range(0, 32, 8)]
-    return sum(products[1:], products[0])
+def _byte_dot(op: Op, total: Lanes, unsigned: Lanes, signed: Lanes) -> Lanes:
+    traits = total.function.traits
+    if traits.quad_dot and total.length >= 4:
+        return x86.byte_dot(total, unsigned, signed)
+    if traits.avx2 and total.length >= 4 and op.get("small"):
+        return total + x86.small_byte_dot(unsigned, signed)
+    products = [(unsigned >> at & 0xFF) * (signed << 24 - at >> 24) for at in range(0, 32, 8)]
+    return total + sum(products[1:], products[0])
+
+
+def _bfloat_dot(op: Op, total: Lanes, lhs: Lanes, rhs: Lanes) -> Lanes:
+    if op["flushes"] and total.function.traits.bfloat_dot:
+        return x86.bfloat_dot(total, lhs, rhs)
+    total = (lhs & -0x10000).as_float().fma((rhs & -0x10000).as_float(), total)
+    return (lhs << 16).as_float().fma((rhs << 16).as_float(), total)
 
 
 def _negate(op: Op, value: Lanes) -> Lanes:
@@ -142,6 +152,7 @@ ON_STORAGE: dict[str, Handler] = {
     "bitfield.extracts": partial(_extract, signed=True),
     "bitfield.insert": _insert,
     "wave.byte_dot": _byte_dot,
+    "wave.bfloat_dot": _bfloat_dot,
     "negf": _negate,
     "absf": _magnitude,
     "copysignf": _copysign,

@@ -22,6 +22,9 @@ class Traits(NamedTuple):
     riscv: bool = False  # A vector access must be aligned to its elements.
     avx2: bool = False
     avx512: bool = False
+    pair_dot: bool = False  # `pmaddwd`
+    quad_dot: bool = False  # `vpdpbusd`
+    bfloat_dot: bool = False  # `vdpbf16ps`, where it is faster than two multiply-adds.
     gpu: bool = False  # A lane is a thread: vectors are rows of registers, and calls are dear.
     nvptx: bool = False
     bfloat_conversion: bool = False  # NVIDIA's from f32, which keeps denormals.
@@ -64,9 +67,15 @@ def traits_of(target: Target) -> Traits:
     return Traits(target.vector_bits)
 
 
+def without_dots(target: Target) -> Target:
+    """The target for a compiler that is given no instruction by name."""
+    return target._replace(features=target.features - {"avx512vnni", "avxvnni", "avx512bf16"})
+
+
 def _x86(target: Target) -> Traits:
     features = target.features
     avx512 = {"avx512f", "avx512vl", "avx512bw", "avx512dq"} <= features
+    amd = "sse4a" in features
     return Traits(
         target.vector_bits,
         half_conversions="f16c" in features,
@@ -74,8 +83,11 @@ def _x86(target: Target) -> Traits:
         wide_conversions=avx512,
         masked_widths=(8, 16, 32, 64) if avx512 else (32, 64) if "avx" in features else (),
         # Before Zen 4, AMD runs `vmaskmov` stores from microcode.
-        slow_masked_stores="sse4a" in features and not avx512,
+        slow_masked_stores=amd and not avx512,
         gathered_widths=(32, 64) if avx512 else (),
         avx2="avx2" in features,
         avx512=avx512,
+        pair_dot=True,
+        quad_dot=("avx512vnni" if avx512 else "avxvnni") in features,
+        bfloat_dot=avx512 and amd and "avx512bf16" in features,
     )

@@ -8,7 +8,7 @@ from treadle.codegen.shuffles import piecewise
 
 def scale_by_power(value: Lanes, count: Lanes) -> Lanes:
     """`value` 2^count with one rounding, by AVX-512's `vscalef`. `count` is a whole float."""
-    bits = next((bits for bits in (128, 256) if value.length * value.width <= bits), 512)
+    bits = _register_bits(value)
     lanes = bits // value.width
     name = f"x86.avx512.mask.scalef.p{'s' if value.width == 32 else 'd'}.{bits}"
     current_rounding = ["i32 4"] if bits == 512 else []
@@ -19,13 +19,42 @@ def scale_by_power(value: Lanes, count: Lanes) -> Lanes:
     return piecewise(scale, [value, count], lanes)
 
 
-def byte_dot(small: Lanes, signed: Lanes) -> Lanes:
-    """`wave.byte_dot` by AVX2's `vpmaddubsw`, which bytes below 128 cannot saturate."""
+def byte_dot(total: Lanes, unsigned: Lanes, signed: Lanes) -> Lanes:
+    bits = min(_register_bits(total), total.function.traits.vector_bits)
+
+    def dot(total: Lanes, *words: Lanes) -> Lanes:
+        parts = (_parts(x, "i8", 4) for x in words)
+        return total.function.call(
+            "i32", bits // 32, f"llvm.x86.avx512.vpdpbusd.{bits}", total, *parts
+        )
+
+    return piecewise(dot, [total, unsigned, signed], bits // 32)
+
+
+def small_byte_dot(small: Lanes, signed: Lanes) -> Lanes:
+    """By AVX2's `vpmaddubsw`, which bytes below 128 cannot saturate."""
     function = small.function
 
     def dot(*words: Lanes) -> Lanes:
-        bytes = [function.value("i8", 32, f"bitcast {x} to <32 x i8>") for x in words]
-        pairs = function.call("i16", 16, "llvm.x86.avx2.pmadd.ub.sw", *bytes)
+        parts = (_parts(x, "i8", 4) for x in words)
+        pairs = function.call("i16", 16, "llvm.x86.avx2.pmadd.ub.sw", *parts)
         return function.call("i32", 8, "llvm.x86.avx2.pmadd.wd", pairs, pairs.like(1))
 
     return piecewise(dot, [small, signed], 8)
+
+
+def bfloat_dot(total: Lanes, lhs: Lanes, rhs: Lanes) -> Lanes:
+    def dot(total: Lanes, *words: Lanes) -> Lanes:
+        parts = (_parts(x, "bfloat", 2) for x in words)
+        return total.function.call("float", 16, "llvm.x86.avx512bf16.dpbf16ps.512", total, *parts)
+
+    return piecewise(dot, [total, lhs, rhs], 16)
+
+
+def _register_bits(value: Lanes) -> int:
+    return next((bits for bits in (128, 256) if value.length * value.width <= bits), 512)
+
+
+def _parts(words: Lanes, element: str, each: int) -> Lanes:
+    length = each * words.length
+    return words.function.value(element, length, f"bitcast {words} to <{length} x {element}>")

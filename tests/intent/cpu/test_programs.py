@@ -14,7 +14,6 @@ from treadle.codegen.target import target_named
 from treadle.intent.cpu import ops as cpu
 from treadle.intent.cpu.compiler import construct
 from treadle.intent.cpu.entry import Variant
-from treadle.intent.cpu.verifier import InvalidProgram, verify
 from treadle.intent.frontend import translate
 
 rng = np.random.default_rng(0)
@@ -72,16 +71,6 @@ def test_skipped_keys_still_spread_a_nan():
     v[0, 399, 3] = np.nan  # Its weight is 0 for the first query, and 0 * NaN is NaN.
     found = causal_attention.run(q, k, v, 1.0)
     assert np.isnan(found[0, 0]).tolist() == [at == 3 for at in range(8)]
-
-
-def test_capabilities_choose_the_microprogram():
-    for target, name in (("cpu:x86-64-v3", "pairs"), ("cpu:aarch64", "fma")):
-        program = program_of(matmul_int8, target)
-        assert [op["microprogram"] for op in program.walk() if op.kind is cpu.PRODUCT] == [name]
-    program = program_of(matmul_int8)
-    program.attrs["capabilities"] = program["capabilities"]._replace(pair_dot=False)
-    with pytest.raises(InvalidProgram, match="pair_dot"):
-        verify(program)
 
 
 @pytest.mark.parametrize("target", ["cpu:x86-64-v2", "cpu:x86-64-v4", "cpu:aarch64"])

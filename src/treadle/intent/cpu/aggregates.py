@@ -20,7 +20,7 @@ from treadle.loom import folds
 from treadle.loom.lowering.items import OUT_OF_BOUNDS
 from treadle.loom.lowering.numbers import convert
 from treadle.loom.lowering.state import Handler, plain, registrar
-from treadle.loom.types import F32, I1, I32, I64, Scalar, element_of
+from treadle.loom.types import BF16, F32, I1, I32, I64, Scalar, element_of
 
 HANDLERS: dict[str, Handler] = {}
 handles = registrar(HANDLERS)
@@ -229,8 +229,14 @@ def _contract(c: Construction, op: Op) -> list[Any]:
     if "m" not in roles or "n" not in roles:
         roles = [role if role == "reduce" else "parallel" for role in roles]
         return fold(c, shape, roles, element, adding(b, total), [result])
-    short = source.family != "float" and source.bits <= (16 if signed else 8) and total is I32
-    name = "pairs" if short and c.capabilities.pair_dot else "fma"
+    whole = source.family != "float" and total is I32
+    fitting = {  # The fastest first.
+        "signed_quads" if signed else "unsigned_quads": whole and source.bits == 8,
+        "pairs": whole and source.bits <= (16 if signed else 8),
+        "bfloat_pairs": source is BF16 and total is F32,
+        "fma": True,
+    }
+    name = next(name for name, fits in fitting.items() if fits and c.capabilities.allows(name))
     return _product(c, shape, roles, (lhs, rhs), total, result, name)
 
 

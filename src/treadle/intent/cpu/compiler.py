@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from treadle.codegen.target import Target
+from treadle.codegen.traits import traits_of
 from treadle.intent.cpu import aggregates, control, elements
 from treadle.intent.cpu import ops as cpu
 from treadle.intent.cpu.entry import Variant
@@ -33,7 +34,9 @@ _HANDLERS = {**numbers.HANDLERS, **elements.HANDLERS, **aggregates.HANDLERS, **c
 
 
 def construct(kernel: Op, variant: Variant, target: Target, config: Mapping[str, int]) -> Op:
-    capabilities = cpu.Capabilities(target.vector_bits, target.registers, "sse2" in target.features)
+    traits = traits_of(target)
+    dots = traits.pair_dot, traits.quad_dot, traits.bfloat_dot
+    capabilities = cpu.Capabilities(target.vector_bits, target.registers, *dots)
     return program_for(kernel, variant, capabilities, config)
 
 

@@ -24,14 +24,37 @@ from treadle.ir.table import OpKind
 
 
 class Capabilities(NamedTuple):
-    """The hardware as the program sees it. `pair_dot` is a multiply-add of 16-bit integer pairs.
+    """The hardware as the program sees it.
 
+    The dots are multiply-adds of two 16-bit integers, of four bytes and of two bf16.
     With no `vector_bits`, a later compiler chooses the vectors, and no form is made for their sake.
     """
 
     vector_bits: int
     registers: int
-    pair_dot: bool
+    pair_dot: bool = False
+    quad_dot: bool = False
+    bfloat_dot: bool = False
+
+    def allows(self, microprogram: str) -> bool:
+        needs = MICROPROGRAMS[microprogram].needs
+        return needs is None or getattr(self, needs)
+
+
+class Microprogram(NamedTuple):
+    """How a product multiplies: the capability that it needs, and the values of k in a word."""
+
+    needs: str | None
+    per_word: int
+
+
+MICROPROGRAMS = {
+    "fma": Microprogram(None, 1),
+    "pairs": Microprogram("pair_dot", 2),
+    "signed_quads": Microprogram("quad_dot", 4),
+    "unsigned_quads": Microprogram("quad_dot", 4),
+    "bfloat_pairs": Microprogram("bfloat_dot", 2),
+}
 
 
 PROGRAM = OpKind(
@@ -71,8 +94,8 @@ REDUCE = OpKind(
 SCAN = OpKind("cpu.scan", doc="The same, with `finish` at every point; may be `exclusive`.")
 PRODUCT = OpKind(
     "cpu.product",
-    doc="Sums the products of regions 0 and 1, then finishes. Its `microprogram` is `fma`, or "
-    "`pairs` for operands that fit 16 bits.",
+    doc="Sums the products of regions 0 and 1, then finishes. Its operands must fit the words of "
+    "its `microprogram`.",
 )
 HOLDS = OpKind(
     "cpu.holds", doc="Whether its region, a linear inequality, is true at every corner of the box."

@@ -18,12 +18,12 @@ from treadle.intent.analysis.affine import affine
 from treadle.intent.cpu import ops as cpu
 from treadle.intent.cpu.footprints import defined_in, is_total
 from treadle.intent.cpu.loops import Axis, Loops, Point, Visit
-from treadle.intent.cpu.microprograms import Tile, panel_width
+from treadle.intent.cpu.microprograms import TOP_BITS, Tile, has_tiny, lanes_of, panel_width
 from treadle.intent.cpu.sizes import ROWS, ceiling, evenly
 from treadle.intent.cpu.storage import Place
 from treadle.intent.cpu.vectorize import crossing
 from treadle.ir.core import Block, Op, Value
-from treadle.loom.types import I1, I16, I32, I64
+from treadle.loom.types import I1, I8, I16, I32, I64
 
 _DEPTH = 512  # The most values of k in a block, for 32-bit elements.
 _BLOCK = 1 << 18  # Bytes of a packed block of the right operand.
@@ -59,12 +59,14 @@ class Product:
         }
         for size in self.sizes.values():
             loops.bound_extent(size)
-        self.element, self.pairs = self.finish.args[-1].type, op["microprogram"] == "pairs"
+        self.element, self.microprogram = self.finish.args[-1].type, op["microprogram"]
+        self.lanes = lanes_of(self.element, loops.unit.target)
         self.panel = panel_width(self.element, loops.unit.target)
-        self.per_word = 2 if self.pairs else 1
+        self.per_word = cpu.MICROPROGRAMS[self.microprogram].per_word
+        self.word = self.element if self.per_word == 1 else I32
         self.deepest = _DEPTH * 4 // self.element.bytes
         constants = self.b.constant
-        self.band = loops.allocate([constants(_BAND), constants(self.deepest)], self.element)
+        self.band = loops.allocate([constants(_BAND), constants(self.deepest + 16)], self.element)
         self.packed = loops.allocate([constants(2 * _BLOCK // self.element.bytes)], self.element)
         self.stage = loops.allocate([constants(_STAGE), constants(_COLUMNS + 64)], self.element)
         self.sums = loops.allocate([constants(_HEIGHT), constants(_COLUMNS)], self.element)
@@ -167,7 +169,7 @@ class Product:
         if (
             len(acts) != 1
             or acts[0].kind not in (cpu.LOAD, cpu.STORE)
-            or (self.pairs and block is not self.finish)
+            or (self.per_word > 1 and block is not self.finish)
         ):
             return None
         (op,), hidden = acts, set().union(*map(defined_in, block.ops))
@@ -234,6 +236,9 @@ class Product:
         packed, step = self._pack_right(
             point, block, b.select(right_lies, b.mul(full, self.panel), 0)
         )
+        tiny = never
+        if self.microprogram == "bfloat_pairs":
+            tiny = has_tiny(b, loops.unit.target, *packed[:2], step, panels, step)
         last = b.compare("sge", b.add(k.start, k.extent), self.sizes[_K])
         adds = b.compare("ne", k.start, 0)
         sums = Matrix(self.sums.buffer, self.sums.offset, self.sums.strides[0])
@@ -259,14 +264,20 @@ class Product:
                     self._moved(out, first, columns.start),
                     self._moved(own, 0, b.mul(skip, self.panel)),
                 )
-                sizes = b.select(lies, self.panel * size, step), height, some, words
-                loops.call(
-                    Tile(self.element, self.pairs),
-                    *self._moved(source, done, 0),
-                    *factor,
-                    *target,
-                    *sizes,
-                    adds,
+
+                def call(width: int, apart: Value, count: Value) -> None:
+                    tile = Tile(self.element, self.microprogram, width)
+                    matrices = *self._moved(source, done, 0), *factor, *target
+                    loops.call(tile, *matrices, apart, height, count, words, adds, tiny)
+
+                # A last panel that is half empty goes a vector at a time.
+                rest = b.sub(count, b.mul(full, self.panel))
+                b.branch(
+                    b.either(whole, b.compare("sgt", rest, self.panel // 2)),
+                    lambda: call(self.panel, b.select(lies, self.panel * size, step), some),
+                    lambda: call(
+                        self.lanes, b.constant(self.lanes * size), ceiling(b, rest, self.lanes)
+                    ),
                 )
 
             def finish(region: Callable[..., object], at: Point) -> None:
@@ -291,21 +302,27 @@ class Product:
         b.loop(0, rows.extent, _BAND, band, unroll=0)
 
     def _pack_left(self, point: Point, rows: Axis, k: Axis) -> None:
-        b, loops, type = self.b, self.loops, I16 if self.pairs else self.element
+        b, loops = self.b, self.loops
+        type = {1: self.element, 2: I16, 4: I8}[self.per_word]
         place = self.band._replace(strides=(self.band.strides[0], b.constant(type.bytes)))
 
         def put(region: Callable[..., list[Shape]], at: Point) -> None:
             (value,) = region(at)
-            value = loops.compute("trunci", I16, value) if self.pairs else value
+            if self.per_word > 1:
+                value = loops.compute("trunci", type, self._field(value))
             loops.write(value, type, place, [at[_ROW], at[_K]])
 
         self._visit(self.lhs, point, {_ROW: rows, _K: k}, put)
-        if self.pairs:  # An odd k's last pair has a zero, so the right side's half may be anything.
+        if self.per_word > 1:
+            zeros = b.tile(b.constant(0, I32), self.lanes)
+            ends = Matrix(
+                place.buffer, b.add(place.offset, b.mul(k.extent, type.bytes)), place.strides[0]
+            )
             b.loop(
                 0,
                 rows.extent,
                 1,
-                lambda row: loops.write(b.constant(0, I16), I16, place, [row, k.extent]),
+                lambda row: b.store(zeros, *self._moved(ends, row, 0)[:2]),
                 unroll=0,
             )
 
@@ -329,13 +346,13 @@ class Product:
             def put(region: Callable[..., list[Shape]], at: Point) -> None:
                 value = self._word(region, at, part)
                 if self.axes[_LINE]:
-                    loops.write(value, self.element, stage, [at[_K], at[_LINE], at[_COLUMN]])
+                    loops.write(value, self.word, stage, [at[_K], at[_LINE], at[_COLUMN]])
                     return
                 split = [
                     loops.compute(f, I64, at[_COLUMN], self.panel, natural=True)
                     for f in ("divui", "remui")
                 ]
-                loops.write(value, self.element, panels, [at[_K], *split])
+                loops.write(value, self.word, panels, [at[_K], *split])
 
             box = {_K: part, _LINE: lines, _COLUMN: columns}
             self._visit(self.rhs, point, box, put, skipped, self.per_word)
@@ -372,15 +389,28 @@ class Product:
             fill(k)
         return Matrix(buffer, base, stride), step
 
-    def _word(self, region: Callable[..., list[Shape]], at: Point, k: Axis) -> Shape:
-        """An element of the packed right operand: one value, or those of a pair of k."""
+    def _field(self, value: Shape) -> Shape:
+        """An `i32` whose low bits are an operand's part of a word."""
         compute = self.loops.compute
-        position = compute("muli", I64, at[_K], self.per_word)
-        (value,) = region({**at, _K: position})
-        if not self.pairs:
+        if self.element is I32:
             return value
-        following = compute(
-            "minsi", I64, compute("addi", I64, position, 1), self.b.sub(k.extent, 1)
-        )
-        high = compute("shli", I32, *region({**at, _K: following}), 16)
-        return compute("ori", I32, compute("andi", I32, value, 0xFFFF), high)
+        return compute("shrui", I32, compute("bitcast", I32, value), 16)
+
+    def _word(self, region: Callable[..., list[Shape]], at: Point, k: Axis) -> Shape:
+        """An element of the packed right operand: one value, or those of neighbouring k."""
+        compute, bits = self.loops.compute, 32 // self.per_word
+        first = compute("muli", I64, at[_K], self.per_word)
+        (word,) = region({**at, _K: first})
+        if self.per_word == 1:
+            return word
+        word = compute("andi", I32, self._field(word), (1 << bits) - 1)
+        for part in range(1, self.per_word):
+            wanted = compute("addi", I64, first, part)
+            # Past the end, the left side has zeros.
+            (value,) = region({**at, _K: compute("minsi", I64, wanted, self.b.sub(k.extent, 1))})
+            field = compute("andi", I32, self._field(value), (1 << bits) - 1)
+            if self.element is not I32:  # But zero times infinity is NaN.
+                inside = compute("cmpi", I1, wanted, k.extent, predicate="slt")
+                field = compute("andi", I32, field, compute("extsi", I32, inside))
+            word = compute("ori", I32, word, compute("shli", I32, field, part * bits))
+        return compute("xori", I32, word, TOP_BITS) if self.per_word == 4 else word

@@ -67,4 +67,6 @@ def _statement(op: Op, capabilities: cpu.Capabilities) -> None:
         _require(
             yields[0] == yields[1] == taken[2][rank:], op, "has regions that disagree on types"
         )
-        _require(op["microprogram"] == "fma" or capabilities.pair_dot, op, "needs pair_dot")
+        name = op["microprogram"]
+        _require(name in cpu.MICROPROGRAMS, op, "has an unknown microprogram")
+        _require(capabilities.allows(name), op, f"needs {cpu.MICROPROGRAMS[name].needs}")

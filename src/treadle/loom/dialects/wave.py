@@ -27,9 +27,17 @@ ROWS = [
     ),
     OpKind(
         "wave.byte_dot",
-        ["small", "signed"],
+        ["total", "unsigned", "signed"],
         lanewise="wave.byte_dot",
-        doc="For each `i32`, the dot product of four bytes below 128 with four signed bytes.",
+        doc="Adds to each `i32` the dot product of four unsigned bytes, which are below 128 if "
+        "`small`, with four signed bytes.",
+    ),
+    OpKind(
+        "wave.bfloat_dot",
+        ["total", "lhs", "rhs"],
+        lanewise="wave.bfloat_dot",
+        doc="Adds to each `f32` the two products of the `bf16` in an `i32` of each side, rounding "
+        "after each. If `flushes`, subnormals may count as zero.",
     ),
     OpKind("wave.bits", ["mask"], doc="An `i64` whose bit i is element i of an `i1` vector."),
     OpKind("wave.address", ["buffer"], doc="A buffer's address as an `i64`."),

@@ -262,7 +262,7 @@ def _integer_dot(lower: Lowering, op: Op) -> Value:
     for small, other, signed in ((lhs, rhs, signs[1]), (rhs, lhs, signs[0])):
         words = b.bitcast(small, I32)
         if width == 8 and signed and not _possible_bits(b, words) & 0x80808080:
-            return b.add(total, b.apply("wave.byte_dot", words, b.bitcast(other, I32)))
+            return b.apply("wave.byte_dot", total, words, b.bitcast(other, I32), small=True)
     for offset in range(0, 16, width):
         factors = [
             b.resize(_field(b, b.bitcast(value, I16), offset, width, signed), I32)

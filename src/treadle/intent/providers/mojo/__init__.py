@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar
 
 from treadle.codegen.target import Target, target_named
+from treadle.codegen.traits import without_dots
 from treadle.intent.interface.native import launcher
 from treadle.intent.interface.stages import Generated, Stages, Translation
 from treadle.intent.providers.mojo import compiler
@@ -63,7 +64,7 @@ class MojoStages(Stages):
 def _machine(target: str) -> Target:
     if target not in _TARGETS:
         raise Error(f"error: unknown target '{target}'; those of Mojo are {', '.join(_TARGETS)}")
-    return target_named(target.replace("mojo", "cpu"))
+    return without_dots(target_named(target.replace("mojo", "cpu")))
 
 
 def stages(kernel: Translation, target: str) -> MojoStages:

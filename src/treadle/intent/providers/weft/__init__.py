@@ -20,7 +20,7 @@ from treadle.support.lazy import lazy
 
 REVISION = "Tianchen-ai/Weft 123e752bf5b45508d6a9934b987d86e1805f9de5"
 
-_NO_VECTORS = Capabilities(vector_bits=0, registers=0, pair_dot=False)
+_NO_VECTORS = Capabilities(vector_bits=0, registers=0)
 
 
 class Stages(Generated):
