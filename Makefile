@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 HOT := --input-ring-count=1
 
-.PHONY: demo test conformance gpu bench bench-python bench-triton bench-mojo bench-amd bench-loom bench-sass bench-upstream lint bytecode
+.PHONY: demo test conformance gpu bench bench-python bench-triton bench-mojo bench-amd bench-loom bench-sass bench-scaling bench-upstream lint bytecode
 .NOTPARALLEL:
 
 $(READY): pyproject.toml
@@ -41,7 +41,11 @@ lint: $(READY)
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	touch $@
 
-bench: bench-python bench-triton bench-mojo bench-amd bench-loom bench-sass
+bench: bench-python bench-triton bench-mojo bench-amd bench-loom bench-sass bench-scaling
+
+bench-scaling: bytecode
+	$(BIN)/python -m pip install --quiet --editable '.[cuda]'
+	$(BIN)/python -m benchmarks.scaling
 
 bench-sass: bytecode
 	$(BIN)/python -m pip install --quiet --editable '.[cuda]'

@@ -38,14 +38,14 @@ MADE = {
 # A command, and the small input's size. A line that opens with a `.py` file is Python to run on it.
 ROWS = [
     ("treadle format long.loom", 1000),
-    ("treadle format many.loom --to=bc --output=out", 100),
+    ("treadle format many.loom --to=bc --output=out", 300),
     ("treadle format long.loombc", 1000),
     ("treadle lint long.loom", 1000),
-    ("treadle link many.loom --root=@k0 -o out", 100),
+    ("treadle link many.loom --root=@k0 -o out", 300),
     ("treadle test long.loom", 30),
     ("treadle test long.loom --device=reference", 200),
     ("treadle test long.loom --device=amdgpu:emulator", 30),
-    ("treadle test many.loom", 3),
+    ("treadle test many.loom", 10),
     ("treadle test branches.loom", 15),
     ("treadle test deep.loom", 3),
     ("treadle test parameters.loom", 6),
@@ -57,9 +57,9 @@ ROWS = [
     (f"treadle compile long.loom {AMD} -o out", 100),
     (f"treadle compile many.loom {AMD} -o out", 10),
     (f"treadle compile branches.loom {NVIDIA} -o out", 40),
-    ("treadle explain long.loom -o out", 30),
-    (f"treadle explain branches.loom {AMD} -o out", 30),
-    ("treadle test stages.py", 2),
+    ("treadle explain long.loom -o out", 100),
+    (f"treadle explain branches.loom {AMD} -o out", 100),
+    ("treadle test stages.py", 6),
     (f"treadle bench data.py --shape R={{n}},C=256 {ONCE}", 10_000),
     ("treadle compile long.py --target=triton:sm_90 --stage=source", 40),
     ("treadle compile stages.py --target=cutile:sm_100 --stage=source", 20),
@@ -78,27 +78,27 @@ ROWS = [
     ("call.py for _ in range({n}): k(x0=x, y=y)", 50_000),
     ("call.py for _ in range({n}): k.run(x)", 50_000),
     ("call.py for _ in range({n}): k.prepare(x).launch()", 5000),
-    ("python -c \"import sys, treadle; treadle.load(sys.argv[1])['k0']\" many.loom", 100),
-    ("treadle asm long.s -o out", 1000),
+    ("python -c \"import sys, treadle; treadle.load(sys.argv[1])['k0']\" many.loom", 300),
+    ("treadle asm long.s -o out", 400),
     ("treadle asm many.s -o out", 50),
-    ("treadle disasm long.hsaco", 1000),
+    ("treadle disasm long.hsaco", 400),
     ("treadle disasm many.hsaco", 50),
     ("treadle inspect many.hsaco --json", 50),
     ("treadle run long.s axpy 2.0 in:x.npy out:y.npy:f32:256 256", 20),
     ("treadle run axpy.s axpy --grid {n} 2.0 in:x.npy out:y.npy:f32:{n}x256 0x7fffffff", 10_000),
-    ("treadle disasm many.cubin", 10),
-    ("treadle inspect many.cubin", 10),
-    ("sass2mlir lift branches.cubin", 40),
-    ("sass2mlir harvest many.cubin -o harvest/", 10),
-    ("sass2mlir lower branches.mlir -o out", 40),
-    ("sass2mlir roundtrip long.cubin", 100),
-    *((f"sass2mlir {name} branches.cubin", 40) for name in ("crosscheck", "cfg", "defuse")),
-    *((f"sass2mlir {name} long.cubin", 100) for name in ("liveness", "uniform")),
-    ("sass2mlir regalloc branches.mlir --free -o out", 40),
-    ("sass2mlir apply long.cubin", 30),
-    ("sass2mlir apply many.cubin", 10),
-    ("sass2mlir remap branches.mlir --overlay branches.cubin --slot k -o out", 40),
-    ("sass2mlir intercept --replace branches.mlir -- true", 40),
+    ("treadle disasm many.cubin", 100),
+    ("treadle inspect many.cubin", 100),
+    ("sass2mlir lift branches.cubin", 400),
+    ("sass2mlir harvest many.cubin -o harvest/", 100),
+    ("sass2mlir lower branches.mlir -o out", 400),
+    ("sass2mlir roundtrip long.cubin", 500),
+    *((f"sass2mlir {name} branches.cubin", 400) for name in ("crosscheck", "cfg", "defuse")),
+    *((f"sass2mlir {name} long.cubin", 500) for name in ("liveness", "uniform")),
+    ("sass2mlir regalloc branches.mlir --free -o out", 400),
+    ("sass2mlir apply long.cubin", 500),
+    ("sass2mlir apply many.cubin", 100),
+    ("sass2mlir remap branches.mlir --overlay branches.cubin --slot k -o out", 400),
+    ("sass2mlir intercept --replace branches.mlir -- true", 400),
     ("treadle doctor", 0),
 ]
 
@@ -149,7 +149,8 @@ def measure(command: str, n: int, root: Path) -> tuple[str, bool]:
     if not n:
         seconds, megabytes = run(command, 1, root)
         return f"{'':7}{seconds:7.2f}{'':22}{megabytes:7.0f}{'':22}", False
-    costs = [run(command, size, root) for size in (1, n, FACTOR * n)]
+    costs = [min(run(command, size, root) for _ in range(2)) for size in (1, n)]
+    costs.append(run(command, FACTOR * n, root))
     text, too_fast = f"{n:7}", False
     for (start, small, large), least, digits in zip(
         zip(*costs, strict=True), (LEAST_SECONDS, LEAST_MEGABYTES), (2, 0), strict=True

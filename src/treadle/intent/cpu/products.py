@@ -67,7 +67,7 @@ class Product:
         self.deepest = _DEPTH * 4 // self.element.bytes
         constants = self.b.constant
         self.band = loops.allocate([constants(_BAND), constants(self.deepest + 16)], self.element)
-        self.packed = loops.allocate([constants(2 * _BLOCK // self.element.bytes)], self.element)
+        self.packed = loops.allocate([constants(3 * _BLOCK // self.element.bytes)], self.element)
         self.stage = loops.allocate([constants(_STAGE), constants(_COLUMNS + 64)], self.element)
         self.sums = loops.allocate([constants(_HEIGHT), constants(_COLUMNS)], self.element)
 
@@ -84,6 +84,8 @@ class Product:
             "maxsi", b.apply("andi", b.apply("minsi", room, _COLUMNS), -self.panel), self.panel
         )
         width = evenly(b, sizes[_COLUMN], ceiling(b, sizes[_COLUMN], room), self.panel)
+        if self.axes[_LINE]:  # Lines leave the last panel part empty, so it should be one of many.
+            room = b.apply("maxsi", room, b.apply("minsi", b.mul(room, 2), 6 * self.panel))
         lines = b.apply("maxsi", b.apply("divui", room, b.apply("maxsi", sizes[_COLUMN], 1)), 1)
         steps = {_ROW: b.constant(_HEIGHT), _LINE: lines, _COLUMN: width, _K: depth}
 

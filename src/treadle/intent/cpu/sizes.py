@@ -111,7 +111,8 @@ class Sizer:
             name = products[0]["roles"][axis]
             return str(name) if name not in products[0]["roles"][axis + 1 :] else "outer " + name
 
-        sizes = {}
+        sizes: dict[int, Value] = {}
+        inner = next((at for at, picks in enumerate(self.classes) if role(picks) == "n"), -1)
         order = ["parallel", "outer parallel", "n", "outer n", "outer m", "m"]
         for at in sorted(range(len(extents)), key=lambda at: order.index(role(self.classes[at]))):
             name, extent = role(self.classes[at]), extents[at]
@@ -119,6 +120,9 @@ class Sizer:
                 parts = _clamp(b, wanted, 1, b.apply("divui", extent, 128))
                 limit = self.config.get("columns", 512) if self.keeps else 1 << 20
                 size = evenly(b, extent, b.apply("maxsi", parts, ceiling(b, extent, limit)), _RUN)
+            elif name == "outer n" and not self.keeps:  # Enough lines to fill several panels.
+                columns = b.apply("shrui", b.mul(extent, sizes.get(inner, b.constant(_RUN))), 8)
+                size = evenly(b, extent, _clamp(b, wanted, 1, b.apply("maxsi", columns, fewest)), 1)
             elif name == "m":  # Short tiles only to give every thread one.
                 short = b.apply("minsi", quotient(b, extent, 4 * ROWS), fewest)
                 parts = _clamp(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
-from itertools import combinations
 from math import prod
 
 from treadle.intent.gpu import ops as gpu
@@ -53,20 +52,31 @@ def fuse_loops(program: Op) -> None:
 
 def _fuse_in(block: Block, is_pinned: Callable[[Op], bool]) -> None:
     """What lies between two loops goes before both, unless it is pinned or needs the first."""
-    for first, second in combinations([op for op in block.ops if op.name == "scf.for"], 2):
-        if first not in block.ops or second not in block.ops:
+    loops = [op for op in block.ops if op.name == "scf.for" and not is_pinned(op)]
+    if len(loops) < 2:
+        return
+    pinned = set(filter(is_pinned, block.ops))
+    needs = {op: set(captures(op)) for op in block.ops}
+    for first in loops:
+        if first not in needs:
             continue
-        start, end = block.ops.index(first), block.ops.index(second)
-        run = block.ops[start : end + 1]
-        if start > end or first.operands[:3] != second.operands[:3] or is_pinned(first):
-            continue
-        later, made = [], set(first.results)
-        for op in run[1:]:
-            if is_pinned(op) or not made.isdisjoint(captures(op)):
+        start, made = block.ops.index(first), set(first.results)
+        free: list[Op] = []
+        later: list[Op] = []
+        for at, op in enumerate(ops := block.ops[start + 1 :], 1):
+            if op in pinned or not made.isdisjoint(needs[op]):
                 later.append(op)
-                made.update(op.results)
-        if second not in later and _absorb(first, second):
-            block.ops[start : end + 1] = [*(x for x in run[1:-1] if x not in later), first, *later]
+            elif (
+                op.name == "scf.for"
+                and op.operands[:3] == first.operands[:3]
+                and _absorb(first, op)
+            ):
+                needs[first] |= needs.pop(op)
+                block.ops[start:] = [*free, first, *later, *ops[at:]]
+            else:
+                free.append(op)
+                continue
+            made.update(op.results)
 
 
 def _absorb(first: Op, second: Op) -> bool:

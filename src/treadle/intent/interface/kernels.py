@@ -11,6 +11,7 @@ from treadle.intent.frontend import Definition, translate
 from treadle.intent.interface.stages import Generated, Translation
 from treadle.intent.providers import provider_of
 from treadle.support.errors import Error
+from treadle.support.garbage import collector_paused
 
 if TYPE_CHECKING:
     from treadle.intent.interface.compiled import Compiled, Prepared
@@ -65,8 +66,9 @@ class Kernel:
             raise Error("error: constexprs must map names to values, as in {'CAUSAL': True}")
         bound = self.definition.bind(constexprs or {})
         try:
-            op = translate(self.definition, bound)
-            return Translation(self.definition.name, op, bound, self._defaults)
+            with collector_paused():
+                op = translate(self.definition, bound)
+                return Translation(self.definition.name, op, bound, self._defaults)
         except Error as error:
             # It shows the author's line, which the compiler's frames would bury.
             raise error.with_traceback(None) from None

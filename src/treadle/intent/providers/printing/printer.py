@@ -86,7 +86,10 @@ class Printer:
         self.lines: list[str] = []
         self.codes: dict[Value, Code] = {}
         self.uses: Counter[Value] = Counter()
-        self._taken = {*keyword.kwlist, "range", "float", "min", "max", *self.RESERVED}
+        # Each name, with the last number that was put after it.
+        self._taken = dict.fromkeys(
+            [*keyword.kwlist, "range", "float", "min", "max", *self.RESERVED], 1
+        )
         self._users: dict[Value, Op] = {}
         self._homes: dict[Op, Block] = {}
         self._carried: dict[Value, Block] = {}  # Where the variable of each may be taken over.
@@ -139,9 +142,9 @@ class Printer:
     def fresh(self, hint: str | None) -> str:
         ascii_only = normalize("NFKD", hint or "").encode("ascii", "ignore").decode()
         base = re.sub(r"\W+", "_", ascii_only).lstrip("_0123456789") or "t"
-        names = (f"{base}_{n}" if n > 1 else base for n in count(1))
-        name = next(name for name in names if name not in self._taken)
-        self._taken.add(name)
+        names = ((n, f"{base}_{n}" if n > 1 else base) for n in count(self._taken.get(base, 1)))
+        last, name = next(each for each in names if each[1] not in self._taken)
+        self._taken |= {name: 1, base: last}
         return name
 
     def declare(self, value: Value, hint: str | None = None) -> str:
@@ -188,7 +191,7 @@ class Printer:
     @contextmanager
     def indented(self, header: str, is_loop: bool = False) -> Iterator[None]:
         self.emit(f"{header}:")
-        taken, start = set(self._taken), len(self.lines)
+        taken, start = dict(self._taken), len(self.lines)
         self._depth += 1
         yield
         if len(self.lines) == start:
