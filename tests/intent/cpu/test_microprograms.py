@@ -100,6 +100,23 @@ def test_every_tail(every_dot, kernel, dtype):
         assert (kernel.run(a, np.asfortranarray(b)) == wanted).all(), (m, k, n)
 
 
+@pytest.mark.parametrize(
+    ("type", "dtype", "total"), [(I.i8, "i1", I.i32), (I.bf16, bfloat16, I.f32)]
+)
+def test_two_axes_of_each_role(every_dot, type, dtype, total):
+    @treadle.kernel
+    def contract(
+        a: I.In[type, ("M", "J", "K")],
+        b: I.In[type, ("J", "K", "L", "N")],
+        c: I.Out[total, ("M", "L", "N")],
+    ):
+        c[:, :, :] = I.contract(a[:, :, :], b[:, :, :, :], reduce=((1, 0), (2, 1)), acc_dtype=total)
+
+    for m, j, k, lines, n in (14, 3, 3, 5, 7), (7, 41, 51, 19, 27), (2, 1, 70, 2, 530):
+        a, b = (rng.integers(-20, 20, x).astype(dtype) for x in [(m, j, k), (j, k, lines, n)])
+        assert (contract.run(a, b) == np.tensordot(a.astype(float), b.astype(float))).all()
+
+
 def test_sums_of_bytes_wrap(every_dot):
     a = np.full((13, 40_000), 255, "u1")
     assert (unsigned.run(a, a.T.copy()) == 255 * 255 * 40_000 - 2**32).all()

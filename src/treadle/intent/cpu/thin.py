@@ -66,5 +66,6 @@ def _either_form(op: Op) -> list[Op]:
         )
 
     rows = reduce(b.mul, [n for n, role in zip(op["extents"], roles, strict=True) if role == "m"])
-    b.branch(b.compare("sle", rows, _FEW_ROWS), dots, lambda: b.scope.block.ops.append(op))
+    few = _FEW_ROWS // cpu.MICROPROGRAMS[op["microprogram"]].per_word  # Words pack sooner.
+    b.branch(b.compare("sle", rows, few), dots, lambda: b.scope.block.ops.append(op))
     return b.root.block.ops
