@@ -20,7 +20,7 @@ from treadle.cpu.shuffles import transpose
 from treadle.ir.core import Type, Value
 from treadle.loom import folds
 from treadle.loom.build import shaped, size_of
-from treadle.loom.lowering.items import OUT_OF_BOUNDS
+from treadle.loom.failures import OUT_OF_BOUNDS
 from treadle.loom.types import BUFFER, I8, I32, I64, INTEGERS, element_of, length_of
 
 _LARGEST_STRIDE = 1 << 30

@@ -14,7 +14,7 @@ from treadle.cpu.lanes import Shape, Wide
 from treadle.cpu.routines import each_lane
 from treadle.ir.core import Op, Type, Value
 from treadle.loom.build import Builder
-from treadle.loom.lowering.items import MISALIGNED
+from treadle.loom.failures import MISALIGNED
 from treadle.loom.lowering.teams import identity
 from treadle.loom.types import BUFFER, I64, INTEGERS
 

@@ -11,7 +11,7 @@ from treadle.cpu.program import Site
 from treadle.cpu.routines import Routine, farthest, room_for
 from treadle.ir.core import Op, Type, Value
 from treadle.loom.build import Builder, size_of
-from treadle.loom.lowering.items import OUT_OF_BOUNDS
+from treadle.loom.failures import OUT_OF_BOUNDS
 from treadle.support.source import Span
 
 Shapes = Sequence[Shape]

@@ -18,10 +18,10 @@ from treadle.ir.core import Block, Module, Op, Type, Value
 from treadle.ir.rewrite import remove_dead_code
 from treadle.loom.arguments import parameters_of
 from treadle.loom.build import Builder
+from treadle.loom.failures import LAUNCH
 from treadle.loom.integers import Facts
-from treadle.loom.kernel import Kernel
+from treadle.loom.kernel import MOST_GROUPS, MOST_ITEMS, Kernel
 from treadle.loom.lowering import control, memory, numbers
-from treadle.loom.lowering.items import CONFIGURATION
 from treadle.loom.lowering.numbers import convert
 from treadle.loom.lowering.state import Buffer, KernelLowering, plain
 from treadle.loom.types import BUFFER, F64, I64, element_of, length_of
@@ -32,8 +32,6 @@ Size = tuple[int, int, int]
 
 _HOST = {**control.HANDLERS, **memory.HANDLERS, **numbers.HANDLERS}
 _BODY = {**_HOST, **collectives.HANDLERS, **matrices.HANDLERS}
-_MOST_GROUPS = 2**31 - 1
-_MOST_ITEMS = 1024
 _MOST_ELEMENTS = 4096  # Of a vector that is widened; LLVM takes minutes over longer ones.
 _SINGLE = Geometry((1, 1, 1), 1, 1, 1)
 
@@ -58,9 +56,9 @@ def lower(kernel: Kernel, target: Target, size: Size | None = None) -> Program:
         raise Unsupported(
             "a workgroup size that depends on the workload, ahead of time", config.span
         )
-    if min(size) < 1 or prod(size) > _MOST_ITEMS:
-        message = f"the workgroup size is {size}, but must be 1 to {_MOST_ITEMS} work-items"
-        raise KernelError(CONFIGURATION, message, config.span)
+    if min(size) < 1 or prod(size) > MOST_ITEMS:
+        message = f"the workgroup size is {size}, but must be 1 to {MOST_ITEMS} work-items"
+        raise KernelError(LAUNCH, message, config.span)
     if prod(size) > 1:
         _refuse_long_vectors(kernel)
     parameters, unit = parameters_of(kernel), Unit(target, spans_of(kernel))
@@ -115,11 +113,11 @@ def _configure(kernel: Kernel) -> tuple[Builder, list[Value], list[Value]]:
         for name in ("count", "size")
     )
     for count in counts:
-        message = f"a workgroup count is {{0}}, but must be 0 to {_MOST_GROUPS}"
-        lowering.check(b.compare("ule", count, _MOST_GROUPS), CONFIGURATION, message, count)
+        message = f"a workgroup count is {{0}}, but must be 0 to {MOST_GROUPS}"
+        lowering.check(b.compare("ule", count, MOST_GROUPS), LAUNCH, message, count)
     most = b.apply("divui", b.constant(2**62), b.apply("maxui", counts[2], 1))
     message = "the launch of {0} by {1} by {2} workgroups is too large"
-    lowering.check(b.compare("ule", b.mul(*counts[:2]), most), CONFIGURATION, message, *counts)
+    lowering.check(b.compare("ule", b.mul(*counts[:2]), most), LAUNCH, message, *counts)
     return b, counts, size
 
 
@@ -162,8 +160,8 @@ def _item_form(kernel: Kernel, geometry: Geometry) -> Block:
 
 def _bound_grid(b: Builder, counts: Sequence[Value], ids: Sequence[Value]) -> None:
     for count, id in zip(counts, ids, strict=True):
-        b.bound(count, Facts(1, _MOST_GROUPS))
-        b.bound(id, Facts(0, _MOST_GROUPS - 1))
+        b.bound(count, Facts(1, MOST_GROUPS))
+        b.bound(id, Facts(0, MOST_GROUPS - 1))
 
 
 def _run(kernel: Kernel, unit: Unit, size: Size) -> Op:
@@ -179,7 +177,7 @@ def _run(kernel: Kernel, unit: Unit, size: Size) -> Op:
         ids = [b.constant(0) if n == 1 else id for n, id in zip(known, position, strict=True)]
         _bound_grid(b, counts, ids)
         for n, id in zip(known, ids, strict=True):
-            b.bound(id, Facts(0, (n or _MOST_GROUPS) - 1))
+            b.bound(id, Facts(0, (n or MOST_GROUPS) - 1))
         widener.function(body, [*arguments[:-3], *counts, *ids])
         following, carry = [], b.constant(1)
         for id, count in zip(ids, counts, strict=True):

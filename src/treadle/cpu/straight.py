@@ -18,8 +18,9 @@ from treadle.cpu.routines import CALL
 from treadle.ir.core import Block, Op, Value
 from treadle.loom import folds
 from treadle.loom.build import Builder
+from treadle.loom.failures import DIVISION
 from treadle.loom.integers import DIVISIONS
-from treadle.loom.lowering.items import ATOMIC, CHECK, DIVISION, LOAD, STORE
+from treadle.loom.lowering.items import ATOMIC, CHECK, LOAD, STORE
 from treadle.loom.types import BUFFER, I64, element_of, length_of
 
 _WISHFUL = ("select", "minsi", "maxsi", "divui", "remui")

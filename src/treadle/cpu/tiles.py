@@ -16,8 +16,9 @@ from treadle.cpu.routines import CALL, room_for
 from treadle.cpu.shuffles import transpose
 from treadle.ir.core import Op, Value
 from treadle.loom.build import Builder
+from treadle.loom.failures import OUT_OF_BOUNDS
 from treadle.loom.fragments import TILE as SIDE
-from treadle.loom.lowering.items import CHECK, OUT_OF_BOUNDS
+from treadle.loom.lowering.items import CHECK
 from treadle.loom.lowering.numbers import convert
 from treadle.loom.types import BUFFER, F32, I32, I64, INTEGERS, Scalar, element_of, vector
 

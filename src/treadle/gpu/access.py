@@ -12,8 +12,9 @@ from treadle.ir.core import Op, Region, Type, Value
 from treadle.ir.table import OpKind
 from treadle.loom import folds
 from treadle.loom.build import Operand, Values, size_of
+from treadle.loom.failures import OUT_OF_BOUNDS
 from treadle.loom.integers import DIVISIONS
-from treadle.loom.lowering.items import ATOMIC, CHECK, LOAD, OUT_OF_BOUNDS, STORE
+from treadle.loom.lowering.items import ATOMIC, CHECK, LOAD, STORE
 from treadle.loom.types import BUFFER, I32, Scalar, element_of, length_of
 
 WIDEST = 16  # The alignment of all that we allocate. No access gains from more.

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from treadle.loom.failures import LAUNCH
 from treadle.loom.kernel import Kernel
-from treadle.loom.lowering.items import CONFIGURATION
 from treadle.loom.numbers import narrow
 from treadle.loom.reference import launch_config
 from treadle.loom.text import op_to_text
@@ -32,7 +32,7 @@ def geometry_of(kernel: Kernel, chip: str, most_groups: Sequence[int]) -> Callab
             if count > (most := min(limit, (2**32 - 1) // size)) and all(grid):
                 message = f"@{kernel.name} asks for {count} workgroups along {axis}"
                 span = kernel.host.ops[-1].span
-                raise KernelError(CONFIGURATION, f"{message}; {chip} allows {most}", span)
+                raise KernelError(LAUNCH, f"{message}; {chip} allows {most}", span)
         return grid, block
 
     return geometry

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 from treadle.gpu import promises
 from treadle.gpu.access import AccessBuilder, Addressing, space_of
-from treadle.gpu.threads import MOST_ITEMS, ThreadLowering
+from treadle.gpu.threads import ThreadLowering
 from treadle.ir.core import Op, Value
 from treadle.ir.rewrite import remove_dead_code
 from treadle.loom.build import Builder
 from treadle.loom.effects import written_buffers
+from treadle.loom.failures import LAUNCH
 from treadle.loom.integers import Facts
-from treadle.loom.kernel import Kernel
+from treadle.loom.kernel import MOST_ITEMS, Kernel
 from treadle.loom.lowering import control, matrices, memory, numbers, teams
-from treadle.loom.lowering.items import CONFIGURATION
 from treadle.loom.lowering.state import Buffer, KernelLowering, plain, registrar
 from treadle.loom.types import BUFFER, I32, I64, Scalar, length_of
 from treadle.support.errors import KernelError, Unsupported
@@ -117,7 +117,7 @@ def _geometry(kernel: Kernel) -> tuple[list[Facts], list[Facts]]:
     if min(each.high for each in size) < 1 or prod(max(each.low, 1) for each in size) > MOST_ITEMS:
         shown = ", ".join(str(each.low) if each.low == each.high else "?" for each in size)
         message = f"the workgroup size is ({shown}), but must be 1 to {MOST_ITEMS} work-items"
-        raise KernelError(CONFIGURATION, message, config.span)
+        raise KernelError(LAUNCH, message, config.span)
     return counts, size
 
 

@@ -16,13 +16,12 @@ from treadle.gpu.ops import GROUP, INTRINSIC, ITEM, WAVE
 from treadle.ir.core import Op, Type, Value
 from treadle.loom.build import size_of
 from treadle.loom.integers import Facts
-from treadle.loom.kernel import Kernel
+from treadle.loom.kernel import MOST_ITEMS, Kernel
 from treadle.loom.lowering.items import LOAD, STORE
 from treadle.loom.lowering.state import Handler
 from treadle.loom.lowering.teams import TeamLowering, identity
 from treadle.loom.types import BUFFER, I1, I8, I32, I64, INTEGERS, element_of, length_of
 
-MOST_ITEMS = 1024
 _WORK_ITEMS = 2**32  # A launch has fewer than this along each axis.
 
 

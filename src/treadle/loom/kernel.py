@@ -8,6 +8,9 @@ from typing import NamedTuple
 from treadle.ir.core import Block, Op
 from treadle.support.errors import Error, Unsupported
 
+MOST_GROUPS = 2**31 - 1  # Along an axis of a launch.
+MOST_ITEMS = 1024  # In a workgroup.
+
 
 class Kernel(NamedTuple):
     """A `kernel.def` that stands alone.

@@ -9,6 +9,7 @@ from treadle.amdgpu.emulator.launches import Region, scratch_bytes
 from treadle.amdgpu.emulator.layout import IMAGE, REGION_BITS, Fault
 from treadle.amdgpu.isa import Isa
 from treadle.amdgpu.objects import KernelCode
+from treadle.loom.failures import CANNOT_RUN, MISALIGNED, MISSING_WAIT, OUT_OF_BOUNDS, TOO_LONG
 from treadle.support.errors import KernelError
 from treadle.support.source import Span
 
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
     from treadle.amdgpu.emulator.waits import Hazard
 
 DETAILS = "{0} {1} {2} {3} {4}"  # A site's message starts with the numbers that `explain` needs.
-OUT_OF_BOUNDS, MISALIGNED = "RUN/001", "RUN/005"
-CANNOT_RUN, TOO_LONG, MISSING_WAIT = "RUN/020", "RUN/021", "RUN/022"
 
 _MESSAGES = {
     Fault.REFUSED: (CANNOT_RUN, "cannot run: {reason}"),

@@ -26,6 +26,7 @@ from treadle.cpu.runtime.layout import (
 )
 from treadle.cpu.runtime.workers import runtime
 from treadle.loom.arguments import Parameter, bind, integer_range, suits
+from treadle.loom.failures import LAUNCH
 from treadle.loom.numbers import dtype_of
 from treadle.loom.types import I1, I8, SCALARS, Scalar
 from treadle.support.errors import Error, KernelError
@@ -92,7 +93,7 @@ def raise_failure(
     number, *details = memoryview(status).cast("q")
     if number == OUT_OF_MEMORY:
         message = f"{name} ran out of memory for its scratch buffers"
-        raise KernelError("RUN/004", message, spans[0] if spans else None)
+        raise KernelError(LAUNCH, message, spans[0] if spans else None)
     site = Site(*sites[number - 1])
     raise KernelError(site.code, site.message.format(*details), spans[site.origin])
 

@@ -12,9 +12,9 @@ from treadle.intent.analysis.knowledge import Knowledge
 from treadle.intent.analysis.launch import LONGEST, Launch, Path, Sweep
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Block, Op
+from treadle.loom.failures import OUT_OF_BOUNDS
 from treadle.loom.types import I1, INDEX
 
-OUT_OF_BOUNDS = "RUN/001"
 DIMENSION_LIMIT = 1 << 48  # With dimensions below this, sums of them are known not to wrap.
 
 

@@ -22,10 +22,9 @@ from treadle.intent.analysis.effects import (
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Block, Op, Value
 from treadle.ir.rewrite import captures
+from treadle.loom.failures import RACE, UNWRITTEN
 from treadle.support.errors import SourceError
 
-RACE = "RUN/010"
-UNWRITTEN = "RUN/011"
 _REMEDY = "use an ordered loop, a reduction, `scatter_reduce` or an atomic"
 
 

@@ -13,6 +13,7 @@ from treadle.intent.analysis.expressions import Expressions, Node
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Op, Value
 from treadle.loom.dialects import OPS
+from treadle.loom.failures import LAUNCH
 from treadle.loom.integers import DIVISIONS
 from treadle.loom.types import I1, INDEX
 from treadle.support.source import Span
@@ -159,7 +160,7 @@ class Launch:
         largest = reduce(lambda a, b: nodes.apply("index.max", INDEX, a, b), dimensions)
         condition = nodes.compare("slt", largest, nodes.constant(bound))
         message = f"an axis has {{}} elements, and the limit is {bound - 1}"
-        self.require(Path(), condition, [largest], "RUN/004", message, span)
+        self.require(Path(), condition, [largest], LAUNCH, message, span)
 
     def _value(self, node: Node, span: Span | None) -> Value:
         if node.function == "argument":

@@ -17,7 +17,7 @@ from treadle.intent.cpu.vectorize import is_short
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Op, Region, Value
 from treadle.loom import folds
-from treadle.loom.lowering.items import OUT_OF_BOUNDS
+from treadle.loom.failures import OUT_OF_BOUNDS
 from treadle.loom.lowering.numbers import convert
 from treadle.loom.lowering.state import Handler, plain, registrar
 from treadle.loom.types import BF16, F32, I1, I32, I64, Scalar, element_of

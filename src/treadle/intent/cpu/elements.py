@@ -12,7 +12,7 @@ from treadle.intent.cpu import ops as cpu
 from treadle.intent.cpu.tensors import Construction, Point, Tensor
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Op, Value
-from treadle.loom.lowering.items import OUT_OF_BOUNDS
+from treadle.loom.failures import OUT_OF_BOUNDS
 from treadle.loom.lowering.state import Handler, plain, registrar
 from treadle.loom.types import I1, element_of
 

@@ -10,11 +10,12 @@ from typing import Any
 
 from treadle.intent.frontend.arithmetic import cast, integers
 from treadle.intent.frontend.builder import Builder
-from treadle.intent.frontend.mistakes import ASSERTION, SHAPE, mistake
+from treadle.intent.frontend.mistakes import SHAPE, mistake
 from treadle.intent.frontend.values import Typed, describe
 from treadle.intent.kir import ops
 from treadle.ir.core import Value
 from treadle.language import dtypes
+from treadle.loom.failures import ASSERTION
 
 _DEEPEST = 5
 _RING = ("addi", "subi", "muli")

@@ -8,8 +8,6 @@ from treadle.support.source import Span
 SIGNATURE, SYNTAX, NAME, TYPE, SHAPE, ARGUMENT, CONTROL, EFFECT = (
     f"KERNEL/{number:03}" for number in range(1, 9)
 )
-# The codes of run-time checks.
-OUT_OF_BOUNDS, ASSERTION, STEP = "RUN/001", "RUN/003", "RUN/006"
 
 
 def mistake(code: str, message: str) -> SourceError:

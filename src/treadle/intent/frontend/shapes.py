@@ -8,16 +8,7 @@ from typing import Any
 from treadle.intent.frontend.arithmetic import cast
 from treadle.intent.frontend.bounds import coordinate
 from treadle.intent.frontend.builder import Builder
-from treadle.intent.frontend.mistakes import (
-    ARGUMENT,
-    ASSERTION,
-    NAME,
-    OUT_OF_BOUNDS,
-    SHAPE,
-    STEP,
-    TYPE,
-    mistake,
-)
+from treadle.intent.frontend.mistakes import ARGUMENT, NAME, SHAPE, TYPE, mistake
 from treadle.intent.frontend.tensors import (
     alike,
     arrange,
@@ -49,6 +40,7 @@ from treadle.intent.frontend.values import (
 from treadle.intent.kir import ops
 from treadle.ir.core import Value
 from treadle.language import dtypes
+from treadle.loom.failures import ASSERTION, OUT_OF_BOUNDS, STEP
 
 
 def shape_argument(b: Builder, shape: Any) -> Shape:

@@ -21,8 +21,8 @@ from treadle.intent.kir import ops as kir
 from treadle.ir.core import Block, Op, Region, Value
 from treadle.ir.rewrite import clone_region, remove_dead_code
 from treadle.loom.dialects import OPS
+from treadle.loom.failures import LAUNCH
 from treadle.loom.integers import DIVISIONS, Facts, wrap
-from treadle.loom.lowering.items import CONFIGURATION
 from treadle.loom.types import I32, I64, Shaped
 
 __all__ = ["candidates", "construct", "usual_variant"]
@@ -86,7 +86,7 @@ def _program(
     serves = b.all(c.sizes.conditions)
     # With sizes that it does not serve, the program's count of instances means nothing.
     requirements += _require(
-        c, b.apply("ori", possible, b.negate(serves)), [instances], CONFIGURATION, message
+        c, b.apply("ori", possible, b.negate(serves)), [instances], LAUNCH, message
     )
     answers = [serves.value, b.held(instances)]
     everything = list(b.root.block.ops)

@@ -26,8 +26,8 @@ from treadle.intent.gpu.sizes import Sizes
 from treadle.intent.gpu.structure import Extent, Label, Structure, shape_of
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Block, Op, Value
+from treadle.loom.failures import DIVISION
 from treadle.loom.integers import DIVISIONS, Facts, cast_function
-from treadle.loom.lowering.items import DIVISION
 from treadle.loom.types import I64, INDEX, Scalar, element_of
 
 DIVIDED = DIVISION, "an integer is divided by zero"

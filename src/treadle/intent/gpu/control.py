@@ -26,7 +26,7 @@ from treadle.intent.gpu.memory import Stored, context_lanes, define, held, in_fr
 from treadle.intent.gpu.narrowing import Part, parts_of
 from treadle.intent.gpu.structure import labels_of, scanned_labels
 from treadle.ir.core import Block, Op, Value
-from treadle.loom.lowering.items import STEP
+from treadle.loom.failures import STEP
 from treadle.loom.types import I1, I64
 
 _PATIENCE = 1024  # A `while` looks at the status word once in this many trips.

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.cuda.chips import UNFLUSHED
-from treadle.intent.analysis.bounds import OUT_OF_BOUNDS
 from treadle.intent.analysis.effects import name_of, source_of
 from treadle.intent.analysis.effects import shape_of as accessed_shape
 from treadle.intent.gpu import ops as gpu
@@ -25,6 +24,7 @@ from treadle.intent.gpu.memory import Stored, View, access, define, held
 from treadle.intent.gpu.structure import is_identity, is_view, kept_axes, labels_of, shape_of
 from treadle.intent.kir import ops as kir
 from treadle.ir.core import Op, Value
+from treadle.loom.failures import OUT_OF_BOUNDS
 from treadle.loom.types import F32, I1, INTEGERS
 
 _ATOMIC = {"addf", "addi", "maximumf", "minimumf", "maxsi", "minsi", "maxui", "minui"}

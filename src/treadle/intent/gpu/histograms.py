@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from treadle.intent.analysis.bounds import OUT_OF_BOUNDS
 from treadle.intent.gpu import ops as gpu
 from treadle.intent.gpu.across import Fragments, named, tiles
 from treadle.intent.gpu.aggregates import combined
@@ -18,6 +17,7 @@ from treadle.intent.gpu.fragments import Fragment, type_of, volume
 from treadle.intent.gpu.memory import Stored, access, context_lanes, define, held, in_fragments
 from treadle.intent.gpu.structure import shape_of
 from treadle.ir.core import Op
+from treadle.loom.failures import OUT_OF_BOUNDS
 from treadle.loom.types import I32, I64, Scalar
 
 _BINS = range(64, 1025)  # The fragments that `gpu.histogram` fills.

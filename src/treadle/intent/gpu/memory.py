@@ -23,7 +23,7 @@ from treadle.intent.gpu.fragments import Fragment, Lanes, deepest, lanes_of, typ
 from treadle.intent.gpu.structure import labels_of, shape_of
 from treadle.ir.core import Op, Value
 from treadle.ir.table import OpKind
-from treadle.loom.lowering.items import CONFIGURATION
+from treadle.loom.failures import LAUNCH
 from treadle.loom.types import I32, I64, Scalar, Shaped
 from treadle.support.errors import Unsupported
 
@@ -161,7 +161,7 @@ class Stored:
                 room = _capacity(c, shape[axis])
                 fits = b.compare("sle", c.extent(shape[axis]), room)
                 if not c.extent(shape[axis]).early and not fits.number:
-                    c.report([b.negate(fits)], CONFIGURATION, "a tensor is longer than its source")
+                    c.report([b.negate(fits)], LAUNCH, "a tensor is longer than its source")
                     self.guards.append(fits)
                 self.strides[axis], length = length, b.mul(length, room)
         for at, lane in enumerate(own):

@@ -16,11 +16,10 @@ from treadle.intent.reference.memory import Allocation, Memory
 from treadle.intent.reference.scalars import region_function
 from treadle.intent.reference.values import alike, compact, lifted, spread
 from treadle.ir.core import Op, Value
+from treadle.loom.failures import OUT_OF_BOUNDS, RACE, UNWRITTEN
 from treadle.loom.numbers import dtype_of
 from treadle.loom.reference.collisions import Update, chain_of, in_turns
-from treadle.loom.reference.frames import OUT_OF_BOUNDS, UNWRITTEN
 from treadle.loom.reference.lanewise import function_of
-from treadle.loom.reference.races import RACE
 from treadle.loom.reference.values import Array, bits_of, from_bits
 from treadle.support.errors import KernelError
 

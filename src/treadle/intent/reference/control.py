@@ -11,8 +11,8 @@ from treadle.intent.kir import ops as kir
 from treadle.intent.reference.frames import Frame, batches, counter_of, runs
 from treadle.intent.reference.values import concatenate, data_of, merge, take
 from treadle.ir.core import Op
+from treadle.loom.failures import STEP
 from treadle.loom.numbers import dtype_of
-from treadle.loom.reference.frames import LOOP_STEP
 from treadle.loom.reference.values import Array
 
 _LANES = 1 << 16
@@ -74,7 +74,7 @@ def _while(op: Op, frame: Frame) -> list[Array]:
 def _for(op: Op, frame: Frame) -> list[Array]:
     start, _, step = (frame.sound(bound) for bound in op.operands[:3])
     if (step < 1).any():
-        raise frame.fault(LOOP_STEP, op, "a step must be positive, got {}", step < 1, step)
+        raise frame.fault(STEP, op, "a step must be positive, got {}", step < 1, step)
 
     def test(active: Frame, carried: Sequence[Array]) -> tuple[Array, Sequence[Array]]:
         return carried[0] < data_of(active[op["upper_bound"]]), carried

@@ -19,7 +19,7 @@ from treadle.intent.kir import ops as kir
 from treadle.intent.reference.values import cause_of, data_of, is_tainted, lifted, merge, take
 from treadle.ir.core import Block, Op, Value
 from treadle.ir.table import OpKind
-from treadle.loom.reference.frames import LAUNCH
+from treadle.loom.failures import LAUNCH
 from treadle.loom.reference.values import Array
 from treadle.loom.types import Shaped
 from treadle.support.errors import KernelError

@@ -11,7 +11,7 @@ from treadle.intent.reference import accesses, control, tensors  # noqa: F401 (t
 from treadle.intent.reference.frames import Frame, Machine
 from treadle.intent.reference.memory import bind_views
 from treadle.ir.core import Op
-from treadle.loom.reference.frames import UNWRITTEN
+from treadle.loom.failures import UNWRITTEN
 from treadle.loom.reference.values import Array, constant
 from treadle.loom.types import Scalar
 from treadle.support.errors import KernelError

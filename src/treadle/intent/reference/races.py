@@ -15,7 +15,7 @@ from treadle.intent.kir import ops as kir
 from treadle.intent.reference.frames import Frame, counter_of, iteration
 from treadle.intent.reference.memory import Memory, sparse_zeros
 from treadle.ir.core import Op
-from treadle.loom.reference.races import RACE
+from treadle.loom.failures import RACE
 from treadle.loom.reference.values import Array
 from treadle.support.errors import KernelError
 

@@ -11,14 +11,12 @@ import numpy as np
 from treadle.intent.reference.frames import Frame, Step, counter_of, plans
 from treadle.intent.reference.values import alike, cause_of, data_of, is_tainted, lifted, tainted
 from treadle.ir.core import Op, Region, Value
+from treadle.loom.failures import DIVISION, INVALID
 from treadle.loom.integers import DIVISIONS
-from treadle.loom.reference.frames import DIVISION
 from treadle.loom.reference.lanewise import function_of, plan_lanewise
 from treadle.loom.reference.values import Array, bits_of, constant
 from treadle.loom.types import I1
 from treadle.support.errors import KernelError
-
-INVALID = "RUN/014"
 
 Function = Callable[..., Array]  # Takes a frame, then arrays that broadcast together.
 Test = Callable[..., Array]

@@ -23,8 +23,8 @@ from treadle.intent.reference.values import (
     tainted,
 )
 from treadle.ir.core import Op
+from treadle.loom.failures import OUT_OF_BOUNDS
 from treadle.loom.numbers import dtype_of, narrow
-from treadle.loom.reference.frames import OUT_OF_BOUNDS
 from treadle.loom.reference.lanewise import convert
 from treadle.loom.reference.values import Array, bits_of, wrap
 from treadle.loom.types import element_of

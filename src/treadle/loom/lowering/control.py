@@ -8,7 +8,7 @@ from typing import Any
 from treadle.ir.core import Op, Region, Value
 from treadle.loom import folds
 from treadle.loom.build import Builder
-from treadle.loom.lowering.items import ASSERTION, STEP
+from treadle.loom.failures import ASSERTION, STEP
 from treadle.loom.lowering.state import Handler, Lowering, registrar
 from treadle.loom.types import I64
 from treadle.support.errors import Unsupported

@@ -31,7 +31,3 @@ CHECK = OpKind(
     effect="write",
     doc="Fails with `code` and `message`, a template over `details`, unless `condition` holds.",
 )
-
-OUT_OF_BOUNDS, DIVISION, ASSERTION, CONFIGURATION, MISALIGNED, STEP = (
-    f"RUN/00{number}" for number in range(1, 7)
-)

@@ -10,8 +10,9 @@ from typing import Any
 from treadle.ir.core import Op, Value
 from treadle.loom import folds
 from treadle.loom.build import shaped
+from treadle.loom.failures import OUT_OF_BOUNDS
 from treadle.loom.integers import Facts, transfer
-from treadle.loom.lowering.items import ATOMIC, LOAD, OUT_OF_BOUNDS, STORE
+from treadle.loom.lowering.items import ATOMIC, LOAD, STORE
 from treadle.loom.lowering.state import (
     Buffer,
     Handler,

@@ -9,8 +9,8 @@ from typing import Any
 
 from treadle.ir.core import Op, Value
 from treadle.loom.build import Builder
+from treadle.loom.failures import OUT_OF_BOUNDS
 from treadle.loom.integers import Facts, cast_function
-from treadle.loom.lowering.items import OUT_OF_BOUNDS
 from treadle.loom.lowering.state import Handler, Lowering, is_empty, plain, registrar
 from treadle.loom.shapes import rearrangement
 from treadle.loom.types import (

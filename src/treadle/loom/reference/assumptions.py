@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from treadle.ir.core import Op, Value
+from treadle.loom.failures import ASSERTION, FALSE_ASSUME
 from treadle.loom.reference.floats import Function
-from treadle.loom.reference.frames import ASSERTION, FALSE_ASSUME, Frame, runs
+from treadle.loom.reference.frames import Frame, runs
 from treadle.loom.reference.lanewise import RELATIONS
 from treadle.loom.reference.storage import Allocation
 from treadle.loom.reference.values import Array, Buffer, bits_of

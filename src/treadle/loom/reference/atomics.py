@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from treadle.ir.core import Op
+from treadle.loom.failures import MISALIGNED
 from treadle.loom.kernel import Kernel
 from treadle.loom.reference.collisions import chain_of, in_turns
-from treadle.loom.reference.frames import MISALIGNED, Frame, Step, plans
+from treadle.loom.reference.frames import Frame, Step, plans
 from treadle.loom.reference.lanewise import function_of
 from treadle.loom.reference.races import ATOMIC_READ, ATOMIC_WRITE
 from treadle.loom.reference.storage import Part, Place, parts

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from treadle.ir.core import Op
-from treadle.loom.reference.frames import OUT_OF_BOUNDS, Frame, runs
+from treadle.loom.failures import OUT_OF_BOUNDS
+from treadle.loom.reference.frames import Frame, runs
 from treadle.loom.reference.races import Shadow
 from treadle.loom.reference.storage import Allocation, Place, load, store
 from treadle.loom.reference.values import Array, Buffer, View, across, bits_of, uniform, wrap

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from treadle.ir.core import Op
+from treadle.loom.failures import DIVERGENT
 from treadle.loom.kernel import Kernel
 from treadle.loom.reference.floats import Function
-from treadle.loom.reference.frames import DIVERGENT, Frame, Step, plans, runs
+from treadle.loom.reference.frames import Frame, Step, plans, runs
 from treadle.loom.reference.grid import coordinate
 from treadle.loom.reference.lanewise import function_of, identity_of, neutral_of
 from treadle.loom.reference.ordering import MEETING

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from treadle.ir.core import Block, Op
+from treadle.loom.failures import STEP
 from treadle.loom.kernel import Kernel
-from treadle.loom.reference.frames import LOOP_STEP, PLANNERS, Frame, Step, plans, runs
+from treadle.loom.reference.frames import PLANNERS, Frame, Step, plans, runs
 from treadle.loom.reference.lanewise import plan_lanewise
 from treadle.loom.reference.values import Array, bits_of, choose, identical, merge, take
 from treadle.support.errors import Unsupported
@@ -142,7 +143,7 @@ def _for(op: Op, kernel: Kernel) -> Step:
         counter, end, stride = (frame[op[name]] for name in ("lower_bound", "upper_bound", "step"))
         if stride.min() <= 0:
             text = "scf.for has the step {}, which must be positive"
-            raise frame.fault(LOOP_STEP, op, stride <= 0, text, stride)
+            raise frame.fault(STEP, op, stride <= 0, text, stride)
         trips = np.where(counter < end, bits_of(end - counter - 1) // bits_of(stride) + 1, 0)
         carried = [frame[value] for value in op["inits"]]
         loop, done, most = _Loop(frame), 0, trips.max()

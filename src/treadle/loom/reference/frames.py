@@ -24,16 +24,6 @@ if TYPE_CHECKING:
     from treadle.loom.reference.ordering import Ordering
     from treadle.loom.reference.storage import Allocation
 
-OUT_OF_BOUNDS = "RUN/001"
-DIVISION = "RUN/002"
-ASSERTION = "RUN/003"
-LAUNCH = "RUN/004"
-MISALIGNED = "RUN/005"
-LOOP_STEP = "RUN/006"
-UNWRITTEN = "RUN/011"
-DIVERGENT = "RUN/012"
-FALSE_ASSUME = "RUN/013"
-
 
 class Batch:
     """Consecutive workgroups that run together. `ordering` lasts for the whole launch."""

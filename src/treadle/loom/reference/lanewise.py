@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from treadle.ir.core import Op
+from treadle.loom.failures import DIVISION
 from treadle.loom.kernel import Kernel
 from treadle.loom.numbers import narrow
 from treadle.loom.reference import floats
 from treadle.loom.reference.floats import Function
-from treadle.loom.reference.frames import DIVISION, Frame, Step, plans
+from treadle.loom.reference.frames import Frame, Step, plans
 from treadle.loom.reference.values import Array, bits_of, constant, from_bits, signed, wrap
 from treadle.loom.types import I1, OFFSET, Scalar, element_of, length_of
 

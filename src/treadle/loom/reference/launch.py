@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.loom.effects import written_buffers
-from treadle.loom.kernel import Kernel
+from treadle.loom.failures import LAUNCH
+from treadle.loom.kernel import MOST_GROUPS, MOST_ITEMS, Kernel
 from treadle.loom.reference import atomics, buffers, matrices  # noqa: F401  (They register ops.)
 from treadle.loom.reference.control import Body, plan_block
-from treadle.loom.reference.frames import LAUNCH, Batch
+from treadle.loom.reference.frames import Batch
 from treadle.loom.reference.grid import Grid, Triple
 from treadle.loom.reference.ordering import ITEM_BITS, Ordering
 from treadle.loom.reference.races import Shadow
@@ -23,8 +24,6 @@ from treadle.loom.reference.watch import WATCH
 from treadle.loom.types import BUFFER, Scalar, Shaped, element_of, length_of
 from treadle.support.errors import KernelError, Unsupported
 
-_MOST_GROUPS = 2**31 - 1
-_MOST_ITEMS = 1024
 _BATCH_ITEMS = 2**14  # Enough to hide Python's cost per op, and few enough to stay in cache.
 _BATCH_BYTES = 2**27
 _SHADOW_COST = 16  # Roughly the bytes of bookkeeping for each byte of workgroup memory.
@@ -57,12 +56,12 @@ def launch_config(kernel: Kernel, workload: Sequence[int | float]) -> tuple[Trip
         tuple(frame[end[f"workgroup_{what}_{axis}"]].item() for axis in "xyz")
         for what in ("count", "size")
     )
-    if not all(0 <= count <= _MOST_GROUPS for count in counts):
-        message = f"@{kernel.name} asks for {counts} workgroups; each must be 0 to {_MOST_GROUPS}"
+    if not all(0 <= count <= MOST_GROUPS for count in counts):
+        message = f"@{kernel.name} asks for {counts} workgroups; each must be 0 to {MOST_GROUPS}"
         raise KernelError(LAUNCH, message, end.span)
-    if min(size) < 1 or prod(size) > _MOST_ITEMS:
+    if min(size) < 1 or prod(size) > MOST_ITEMS:
         message = (
-            f"@{kernel.name} asks for workgroups of {size}; one holds 1 to {_MOST_ITEMS} work-items"
+            f"@{kernel.name} asks for workgroups of {size}; one holds 1 to {MOST_ITEMS} work-items"
         )
         raise KernelError(LAUNCH, message, end.span)
     return counts, size

@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from treadle.loom.failures import RACE
 from treadle.loom.reference.ordering import ITEM_BITS, MEETING, TIME_BITS, TIME_MASK, Ordering
 from treadle.loom.reference.values import UNSIGNED, Array
 from treadle.support.errors import KernelError
-
-RACE = "RUN/010"
 
 _ITEM_MASK = 2**ITEM_BITS - 1 << TIME_BITS
 _BACKLOG = 2**22  # How many accesses of one kind may wait to be entered in the shadow.

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from treadle.ir.core import Op
-from treadle.loom.reference.frames import OUT_OF_BOUNDS, UNWRITTEN, Frame
+from treadle.loom.failures import OUT_OF_BOUNDS, UNWRITTEN
+from treadle.loom.reference.frames import Frame
 from treadle.loom.reference.races import READ, WRITE, Shadow, Touch
 from treadle.loom.reference.values import UNSIGNED, Array, View, across, bits_of, from_bits
 from treadle.loom.reference.watch import Watch

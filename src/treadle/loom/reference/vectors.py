@@ -8,9 +8,10 @@ from math import prod
 import numpy as np
 
 from treadle.ir.core import Op, Value
+from treadle.loom.failures import OUT_OF_BOUNDS
 from treadle.loom.kernel import Kernel
 from treadle.loom.reference import floats
-from treadle.loom.reference.frames import OUT_OF_BOUNDS, Frame, Step, plans, runs
+from treadle.loom.reference.frames import Frame, Step, plans, runs
 from treadle.loom.reference.lanewise import function_of
 from treadle.loom.reference.values import Array, across, bits_of, from_bits, stack, wrap
 from treadle.loom.shapes import rearrangement

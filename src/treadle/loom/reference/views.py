@@ -11,8 +11,9 @@ from math import prod
 import numpy as np
 
 from treadle.ir.core import Op, Value
+from treadle.loom.failures import FALSE_ASSUME, OUT_OF_BOUNDS
 from treadle.loom.kernel import Kernel
-from treadle.loom.reference.frames import FALSE_ASSUME, OUT_OF_BOUNDS, Frame, Step, plans, runs
+from treadle.loom.reference.frames import Frame, Step, plans, runs
 from treadle.loom.reference.storage import Place, load, store
 from treadle.loom.reference.values import Array, View, bits_of, stack, uniform
 from treadle.loom.types import Encoding, Shaped

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from treadle.ir.core import Op
-from treadle.loom.reference.races import CONFLICTS, RACE, WRITE, Touch
+from treadle.loom.failures import RACE
+from treadle.loom.reference.races import CONFLICTS, WRITE, Touch
 from treadle.loom.reference.values import UNSIGNED, Array
 from treadle.loom.schedule import Place, aligned, unordered
 from treadle.support.errors import KernelError

@@ -15,9 +15,10 @@ import numpy as np
 
 from treadle.ir.core import Block, Module, Op, Region, Value
 from treadle.loom.dialects import OPS
+from treadle.loom.failures import STEP
 from treadle.loom.kernel import Kernel
 from treadle.loom.reference.control import plan_block
-from treadle.loom.reference.frames import LOOP_STEP, Batch
+from treadle.loom.reference.frames import Batch
 from treadle.loom.reference.grid import Grid
 from treadle.loom.reference.ordering import Ordering
 from treadle.loom.reference.values import Buffer, View, constant, uniform
@@ -165,7 +166,7 @@ class _Planner(Inliner):
         bounds = scope[op["lower_bound"], op["upper_bound"], op["step"]]
         lower, upper, step = (self.numbers[value] for value in bounds)
         if step <= 0:
-            raise SourceError(LOOP_STEP, f"the step of scf.for is {step}, not positive", op.span)
+            raise SourceError(STEP, f"the step of scf.for is {step}, not positive", op.span)
         body, carried = op.regions[0], scope[tuple(op["inits"])]
         for number in range(lower, upper, step):
             counter = self._integer(number, op, body.entry.args[0])

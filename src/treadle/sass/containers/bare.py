@@ -6,6 +6,7 @@ import os
 import re
 
 from treadle.sass.containers.chips import chip_named
+from treadle.sass.containers.kernel import WORD
 from treadle.support.errors import Error
 from treadle.support.files import read_source
 
@@ -18,6 +19,8 @@ def name_and_chip(path: str, size: int, arch: str | None) -> tuple[str, str]:
     name, beside = os.path.basename(stem), f"{stem}.mlir"
     if not size:
         raise Error(f"{path}: error: the file is empty")
+    if size % WORD:
+        raise Error(f"{path}: error: {size} bytes are not a whole number of instructions")
     if not arch and os.path.isfile(beside):
         text = read_source(beside).text
         chips = set(re.findall(r'\barch\s*=\s*"(\w+)"', text))

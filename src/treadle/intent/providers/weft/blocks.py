@@ -16,8 +16,8 @@ from treadle.intent.providers.weft.scalars import compute
 from treadle.intent.providers.weft.values import Elements, element_of, union
 from treadle.ir.core import Block, Op, Value
 from treadle.loom import folds
+from treadle.loom.failures import DIVISION
 from treadle.loom.integers import DIVISIONS
-from treadle.loom.lowering.items import DIVISION
 from treadle.support.errors import Unsupported
 
 Handler = Callable[[Op], Values | None]

@@ -29,7 +29,8 @@ from treadle.intent.providers.weft.mlir import (
 from treadle.intent.providers.weft.values import element_of
 from treadle.ir.core import Block, Op, Region, Value
 from treadle.ir.rewrite import remove_dead_code
-from treadle.loom.lowering.items import CHECK, CONFIGURATION
+from treadle.loom.failures import LAUNCH
+from treadle.loom.lowering.items import CHECK
 from treadle.loom.types import I64, Shaped
 
 _POINTER, _WORD, _TRUTH = form("!llvm.ptr"), form("i64"), form("i1")
@@ -310,7 +311,7 @@ class _Host:
                 "sle", self._arith("minsi", high, end), self._arith("maxsi", low, start)
             )
             message = f"arguments '{one.name}' and '{other.name}' overlap, which this code forbids"
-            number = self.shared.failure(self.program, CONFIGURATION, message)
+            number = self.shared.failure(self.program, LAUNCH, message)
             self._unless(apart, partial(self._report, number))
 
     def _span(self, view: Value) -> tuple[Value, Value]:
