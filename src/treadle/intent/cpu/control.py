@@ -212,7 +212,8 @@ def _region_fold(c: Construction, op: Op) -> list[Any]:
 
         return skipping(c, op.regions[0].entry, fold) if _multiplies(op) else fold()
 
-    size = c.config.get("slice", SLICE if _multiplies(op) else 2048)
+    panel = max(c.capabilities.vector_bits // 8, 1)  # Four vectors of f32.
+    size = c.config.get("slice", SLICE + -SLICE % panel if _multiplies(op) else 2048)
     return _slices(c, op, size, carried, c.all(op["identities"]), step)
 
 
