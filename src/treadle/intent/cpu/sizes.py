@@ -45,12 +45,15 @@ class Sizer:
         classes: Sequence[Class],
         keeps: bool,
         config: Mapping[str, int],
+        capabilities: cpu.Capabilities,
     ) -> None:
         self.b = b
         self.group = group
         self.classes = classes
         self.keeps = keeps
         self.config = config
+        # Wider vectors multiply faster than they pack, so more rows must share what is packed.
+        self.rows = 144 * max(capabilities.vector_bits // 256, 1)
 
     def sizes(
         self, extents: Sequence[Value], outer: Sequence[Value], threads: Value
@@ -128,7 +131,7 @@ class Sizer:
                 parts = _clamp(
                     b, wanted, 1, b.apply("maxsi", quotient(b, extent, 16 * ROWS), short)
                 )
-                limit = self.config.get("rows", 144) if self.keeps else 1 << 20
+                limit = self.config.get("rows", self.rows) if self.keeps else 1 << 20
                 size = evenly(b, extent, b.apply("maxsi", parts, ceiling(b, extent, limit)), ROWS)
                 if any(
                     op.kind is cpu.HOLDS for op in self.group.statements

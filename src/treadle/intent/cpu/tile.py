@@ -29,6 +29,7 @@ class Tiler:
     def __init__(self, program: Op, views: Views, config: Mapping[str, int]) -> None:
         self.views = views
         self.config = config
+        self.capabilities = program["capabilities"]
         self.threads = program.regions[0].entry.args[-1]
         self.uses = Counter(value for op in program.walk() for value in op.uses())
 
@@ -117,7 +118,7 @@ class Tiler:
             head.attrs["together"] = 4
         b = Builder()
         b.span = head.span
-        sizes = Sizer(b, group, classes, bool(local), self.config).sizes(
+        sizes = Sizer(b, group, classes, bool(local), self.config, self.capabilities).sizes(
             extents, outer, self.threads
         )
         counts = [ceiling(b, extent, size) for extent, size in zip(extents, sizes, strict=True)]
