@@ -116,6 +116,23 @@ def test_wrong_contents_under_a_right_checksum_give_no_traceback():
     assert refused > 100
 
 
+@pytest.mark.parametrize("wrong", [1.5, -1, 2**64 - 1])
+def test_a_place_outside_its_source_is_refused(wrong):
+    def move(body):
+        body["symbols"][4][3][2] = wrong
+
+    assert "do not follow the format" in refusal(edited(move))
+
+
+@pytest.mark.parametrize("wrong", [b"x", ["word", b"x"], {"a": 1}, msgpack.ExtType(1, b"x")])
+def test_an_attribute_of_no_known_kind_is_refused(wrong):
+    def replace(body):
+        form, *_, attributes, _ = body["symbols"][4][3]
+        attributes[body["forms"][form][2].index("symbol")] = wrong
+
+    assert "do not follow the format" in refusal(edited(replace))
+
+
 def test_a_later_version_or_op_and_upstreams_bytecode_are_named():
     rest = (2).to_bytes(4, "little") + STORED[16:]
     assert "version 2" in refusal(MAGIC + zlib.crc32(rest).to_bytes(4, "little") + rest)

@@ -24,6 +24,7 @@ from treadle.support.source import Source, Span
 
 # An op's row, its attributes' names, and its stored operands' names if the row's are others.
 _Form = tuple[OpKind, tuple[str, ...], tuple[str, ...] | None]
+_PLAIN = {type(None), bool, int, float, str, bytes}
 
 
 def offered_names(data: bytes, path: str) -> set[str]:
@@ -113,7 +114,10 @@ class _Reader:
             if start is None or source is None:
                 op.span = None
             else:
-                op.span = tuple.__new__(Span, (source, origin + start, origin + start + length))
+                start += origin
+                end = start + length
+                require(type(end) is int and 0 <= start <= end <= len(source.text))
+                op.span = tuple.__new__(Span, (source, start, end))
             if moved is not None:
                 _rearrange(op, moved)
             shape = form, len(operands), len(results), len(regions), attributes
@@ -137,6 +141,7 @@ class _Reader:
 
     def item(self, record: Any) -> Any:
         if type(record) is not tuple:
+            require(type(record) in _PLAIN)
             return record
         match record:
             case "value", number:
@@ -165,9 +170,9 @@ class _Reader:
                     _text(family), tuple((_text(key), self.item(value)) for key, value in entries)
                 )
             case "word", text:
-                return Word(text)
+                return Word(_text(text))
             case "symbol", text:
-                return Symbol(text)
+                return Symbol(_text(text))
             case "block", number:
                 return self.blocks.setdefault(number, Block())
         raise ValueError(record)
