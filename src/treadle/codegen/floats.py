@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 from treadle.codegen.builder import Lanes
+from treadle.codegen.shuffles import piecewise
 from treadle.loom.types import BF16, F8E4M3, F8E5M2, F16, Scalar
 
 
@@ -51,7 +52,7 @@ def widen(code: Lanes, type: Scalar) -> Lanes:
         return widen(code.resize(16, False) << 8, F16)
     if code.function.traits.half_conversions and code.known is None:
         if type is F16:
-            return _fence(code.cast("bitcast", "half").resize(32))
+            return _fence(_converted(code.cast("bitcast", "half"), "fpext", "float"))
         # Moved to f16's fields, an f8E4M3 is its own value over 256, denormals included.
         moved = (code.resize(16) << 7) & 0xBF80
         return widen((moved & 0x3F80).eq(0x3F80).select(moved | 0x7E00, moved), F16) * 256.0
@@ -73,7 +74,7 @@ def narrow(value: Lanes, type: Scalar) -> Lanes:
     if value.width == 64:
         value = _round_to_odd(value)
     if type is F16 and value.function.traits.half_conversions:
-        return _fence(value).cast("fptrunc", "half").bits()
+        return _converted(_fence(value), "fptrunc", "half").bits()
     if type is BF16 and value.function.traits.bfloat_conversion:
         return value.cast("fptrunc", "bfloat").cast("bitcast", "i16")
     fraction, bias, limit, nan = NARROW[type]
@@ -91,6 +92,12 @@ def narrow(value: Lanes, type: Scalar) -> Lanes:
     normal = rounded(size.bits(), bias - 127 << 23).at_most(limit)
     code = value.is_nan().select(nan, (size < 2.0 ** (1 - bias)).select(denormal, normal))
     return (code | value.bits().lshr(32 - type.bits) & 1 << type.bits - 1).resize(type.bits)
+
+
+def _converted(value: Lanes, how: str, element: str) -> Lanes:
+    """LLVM's AMD back end aborts where it joins a load or store to a cast of 5 to 7 halves."""
+    piece = 1 if value.function.traits.gpu and 4 < value.length < 8 else value.length
+    return piecewise(lambda part: part.cast(how, element), [value], piece)
 
 
 def _fence(value: Lanes) -> Lanes:

@@ -193,6 +193,22 @@ def test_a_failed_assertion_and_a_zero_divisor_trap(chip):
     assert out[0] == 3
 
 
+@pytest.mark.parametrize("n", [5, 6, 7])
+def test_halves_are_converted_beside_an_access_of_any_length(n):
+    body = f"""%halves = buffer.view %h[%o0] : buffer -> view<{n}xf16>
+    %floats = buffer.view %f[%o0] : buffer -> view<{n}xf32>
+    %a = vector.load %halves[0] : view<{n}xf16> -> vector<{n}xf16>
+    %b = vector.load %floats[0] : view<{n}xf32> -> vector<{n}xf32>
+    %wide = vector.extf %a : vector<{n}xf16> to vector<{n}xf32>
+    %narrow = vector.fptrunc %b : vector<{n}xf32> to vector<{n}xf16>
+    vector.store %narrow, %halves[0] : vector<{n}xf16>, view<{n}xf16>
+    vector.store %wide, %floats[0] : vector<{n}xf32>, view<{n}xf32>"""
+    module = parse_text(sketch(body, "%h: buffer, %f: buffer"))
+    halves, floats = np.arange(n, dtype=np.float16), np.arange(10, 10 + n, dtype=np.float32)
+    Library(module, device_named(EMULATOR, NEW)).launcher("k")(halves, floats)
+    assert (halves.tolist(), floats.tolist()) == ([*range(10, 10 + n)], [*range(n)])
+
+
 @pytest.mark.conformance
 def test_the_quickstart_script_leaves_its_reports(tmp_path):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
