@@ -61,15 +61,16 @@ def test_an_analysis_writes_a_file_for_each_function_into_a_folder(app):
     [
         ("lift app.cubin --arch sm_80", "only for sm_90"),
         ("cfg app.cubin --fn nothing", "matches 'nothing'"),
-        ("lift odd.code", "needs --arch"),
+        ("lift one.code", "needs --arch"),
         ("lift odd.code --arch sm_90", "17 bytes"),
-        ("lift odd.code --arch sm_50", "sm_50"),
+        ("lift one.code --arch sm_50", "sm_50"),
         ("lower app.cubin", "takes MLIR"),
         ("lift absent", "cannot read"),
     ],
 )
 def test_wrong_input_gets_one_line(app, command, message):
     (app / "odd.code").write_bytes(bytes(17))
+    (app / "one.code").write_bytes(bytes(16))
     outcome = run(f"sass2mlir {command}")
     assert outcome.status == 1 and message in outcome.err and outcome.err.count("\n") == 1
 

@@ -40,7 +40,7 @@ def check_op(op: Op) -> None:
     require(more == 0 or (more > 0 and outline.has_list))
     require(outline.results in (None, len(op.results)) and len(op.regions) >= outline.regions)
     for name, value in op.attrs.items():
-        if name in outline.kinds and (value is None or isinstance(value, str | bytes | int | float)):
+        if name in outline.kinds and isinstance(value, str | bytes | int | float | None):
             require(_reads_back(outline.kinds[name], 0 if type(value) is int else value))
     if op.name in ("scf.for", "scf.while"):
         require(len(op.regions[0].entry.args) == len(op["inits"]) + (op.name == "scf.for"))
