@@ -1,7 +1,8 @@
 """A pytest plugin, `-p wide_vectors`, that tests the code for AVX-512 on any x86-64 machine.
 
 Treadle writes its LLVM text as for a Zen 5. That is compiled for such a chip, to see that LLVM can,
-and again for this one, to run. `vscalef`, the one instruction asked for by name, becomes `ldexp`.
+and again for this one, to run. `vscalef`, the one instruction asked for by name, becomes `ldexp`,
+and no value is held in a register that this chip lacks.
 """
 
 from treadle.codegen import jit, target, x86
@@ -26,3 +27,4 @@ def scale_by_power(value, count):
 if HOST.architecture == "x86_64" and HOST.vector_bits < 512:
     target.host_target = lambda: WIDE
     jit.compile_object, x86.scale_by_power = compile_twice, scale_by_power
+    x86.in_registers = lambda value: value

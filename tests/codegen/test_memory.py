@@ -34,6 +34,38 @@ def test_masked_lanes_touch_no_memory(type, length, target):
         assert_same(stored, expected)
 
 
+def test_a_load_keeps_its_mask_when_its_user_has_the_same():
+    type, body = vector(16, F32), Body(*[BUFFER] * 4)
+    masks, source, others, out = body.args
+    mask, zero = body.load(vector(16, I1), masks), body.op("vector.constant", [type], value=0.0)
+    a, b = (body.load(type, others, 64 * row) for row in (0, 1))
+    value = body.apply("vector.fmaf", [type], a, body.load(type, source, mask=mask), b)
+    value = body.apply("vector.select", [type], mask, value, zero)
+    for divisor in a, b:
+        value = body.apply("vector.divf", [type], value, divisor)
+    body.store(value, out)
+    source, out = fenced(3, np.float32), np.zeros(16, np.float32)
+    source[:] = 9
+    Compiled(body.function())(np.arange(16) < 3, source, np.full(32, 2, np.float32), out)
+    assert out.tolist() == [5] * 3 + [0] * 13
+
+
+@pytest.mark.parametrize("bits", [0x7FFFFFFF, 0x0F0F0F0F])
+@pytest.mark.parametrize("kept", [0, 1])
+def test_a_blend_of_loaded_bits_under_a_mask(kept, bits):
+    type, body = vector(32, I32), Body(*[BUFFER] * 3)
+    masks, words, out = body.args
+    sources = [body.load(type, words, 128 * row) for row in (0, 1)]
+    fields = [body.op("vector.constant", [type], value=x) for x in (bits, ~bits)]
+    parts = [body.apply("vector.andi", [type], *pair) for pair in zip(sources, fields, strict=True)]
+    blend, mask = body.apply("vector.ori", [type], *parts), body.load(vector(32, I1), masks)
+    body.store(body.apply("vector.select", [type], mask, blend, sources[kept]), out)
+    words = np.random.default_rng(0).integers(-(2**31), 2**31, (2, 32), np.int32)
+    mask, out = np.arange(32) % 3 > 0, np.zeros(32, np.int32)
+    Compiled(body.function())(mask, words, out)
+    assert_same(out, np.where(mask, words[0] & bits | words[1] & ~bits, words[kept]))
+
+
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize(("type", "length"), SHAPES, ids=str)
 def test_gather_and_ordered_scatter(type, length, masked):

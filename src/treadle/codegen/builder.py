@@ -375,7 +375,9 @@ class Lanes:
         return self.intrinsic("sqrt")
 
     def copysign(self, sign: Lanes) -> Lanes:
-        return self.intrinsic("copysign", sign)
+        """The fence spares a select of the result the slow way out that `jit` would take."""
+        result = self.intrinsic("copysign", sign)
+        return result.intrinsic("arithmetic.fence") if self.function.traits.avx512 else result
 
     def is_nan(self) -> Lanes:
         return self.compare("uno", 0.0)

@@ -7,6 +7,7 @@ the middle of a call. For the same reason LLVM's objects are closed under it, no
 from __future__ import annotations
 
 import os
+import re
 import threading
 import weakref
 from collections.abc import Collection, Iterator
@@ -22,6 +23,12 @@ from treadle.codegen.traits import traits_of
 
 _LONG = 3000  # Lines of LLVM text.
 _ANY = 2**32 - 1
+# EVEX, opcode map 3, any registers, a mask without zeroing, and opcode 0x25.
+_MAPS, _MASKS = bytes(range(3, 256, 16)), bytes(byte for byte in range(128) if byte & 7)
+_MERGING_TERNLOG = re.compile(
+    rb"\x62[%b].[%b]\x25" % (re.escape(_MAPS), re.escape(_MASKS)), re.DOTALL
+)
+_MERGING_TERNLOG_TEXT = re.compile(r"vpternlog.*\{%k\d\}(?! \{z\})")
 _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
@@ -44,7 +51,11 @@ def compile_object(
     Without `optimize`, only the passes on LLVM's IR are spared, for text that is already tidy.
     """
     with _optimized(text, target, exports, quick, optimize) as (module, machine):
-        return bytes(machine.emit_object(module))
+        code = bytes(machine.emit_object(module))
+    if traits_of(target).avx512 and not quick and _MERGING_TERNLOG.search(code):
+        with _optimized(text, target, exports, quick, optimize) as (module, machine):
+            return bytes(machine.emit_object(_without_folded_loads(module)))
+    return code
 
 
 def optimized_text(text: str, target: Target, exports: Collection[str] | None = None) -> str:
@@ -54,7 +65,23 @@ def optimized_text(text: str, target: Target, exports: Collection[str] | None = 
 
 def assembly(text: str, target: Target, exports: Collection[str] | None = None) -> str:
     with _optimized(text, target, exports) as (module, machine):
-        return str(machine.emit_assembly(module))
+        code = str(machine.emit_assembly(module))
+    if traits_of(target).avx512 and _MERGING_TERNLOG_TEXT.search(code):
+        with _optimized(text, target, exports) as (module, machine):
+            return str(machine.emit_assembly(_without_folded_loads(module)))
+    return code
+
+
+def _without_folded_loads(module: Any) -> Any:
+    """Slower code, for when there is a `vpternlog` whose false lanes keep their values.
+
+    LLVM 22 may give one the wrong truth table as it folds a load in (its issue 157929). The load
+    may have been hoisted out since, so the instruction does not show whether it is right.
+    """
+    for function in module.functions:
+        if not function.is_declaration:
+            function.add_function_attribute("optnone")
+    return module
 
 
 class Library:

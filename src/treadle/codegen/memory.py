@@ -6,6 +6,7 @@ access is a short loop, so that its code does not grow with the length.
 
 from __future__ import annotations
 
+from treadle.codegen import x86
 from treadle.codegen.builder import BITS, ROLLED, Lanes
 from treadle.codegen.floats import NARROW, extremum, narrow, widen
 from treadle.codegen.shuffles import from_scalars, looped, splat, take, window
@@ -50,7 +51,8 @@ def load(pointer: Lanes, element: str, length: int, mask: Lanes | None) -> Lanes
     zero = function.constant(element, length, 0)
     if length > 1 and BITS[element] in function.traits.masked_widths:
         address = f"ptr align {_alignment(pointer, element, length)} {pointer.text}"
-        return function.call(element, length, "llvm.masked.load", address, mask, zero)
+        value = function.call(element, length, "llvm.masked.load", address, mask, zero)
+        return x86.in_registers(value) if function.traits.avx512 else value
 
     def partly() -> list[Lanes]:
         if length == 1:

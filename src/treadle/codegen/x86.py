@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from treadle.codegen.builder import Lanes
+from treadle.codegen.builder import PURE, Lanes
 from treadle.codegen.shuffles import piecewise
 
 
@@ -17,6 +17,19 @@ def scale_by_power(value: Lanes, count: Lanes) -> Lanes:
         return value.intrinsic(name, count, value, f"i{max(lanes, 8)} -1", *current_rounding)
 
     return piecewise(scale, [value, count], lanes)
+
+
+def in_registers(value: Lanes) -> Lanes:
+    """`value`, out of reach of the instructions that use it.
+
+    LLVM 22 folds a masked load into an AVX-512 instruction with the same mask, and may later take
+    it out again without the mask, so that it reads past the end of an array.
+    """
+
+    def keep(piece: Lanes) -> Lanes:
+        return piece.derive(f'call {piece.type} asm "", "=v,0"({piece}) {PURE}')
+
+    return piecewise(keep, [value], _register_bits(value) // value.width)
 
 
 def byte_dot(total: Lanes, unsigned: Lanes, signed: Lanes) -> Lanes:

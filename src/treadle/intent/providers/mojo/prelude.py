@@ -11,7 +11,7 @@ _IMPORTS = {
     "std.atomic": ("Atomic", "Ordering", "fence"),
     "std.ffi": ("external_call",),
     "std.memory": ("bitcast", "pack_bits", "stack_allocation"),
-    "std.sys": ("llvm_intrinsic",),
+    "std.sys": ("CompilationTarget", "inlined_assembly", "llvm_intrinsic"),
     "std.sys.intrinsics": ("gather", "likely", "scatter", "unlikely"),
 }
 
@@ -93,7 +93,12 @@ def stream(value: SIMD, buffer: Bytes, offset: Int64):
 def load_masked[T: DType, n: Int](buffer: Bytes, offset: Int64, mask: Mask[n]) -> SIMD[T, n]:
     """A false lane touches no memory, and reads zero."""
     var place = at(buffer, offset)
-    return llvm_intrinsic["llvm.masked.load", SIMD[T, n]](place, Int32(1), mask, SIMD[T, n](0))
+    var own = mask
+    # LLVM folds a load into an instruction with the same mask, and may take it out again unmasked.
+    comptime if CompilationTarget.has_avx512f():
+        var one = inlined_assembly["", Int8, constraints="=r,0", has_side_effect=False](Int8(1))
+        own &= SIMD[DType.int8, n](one).ne(0)
+    return llvm_intrinsic["llvm.masked.load", SIMD[T, n]](place, Int32(1), own, SIMD[T, n](0))
 
 @always_inline
 def store_masked(value: SIMD, buffer: Bytes, offset: Int64, mask: SIMD[DType.bool, value.length]):
