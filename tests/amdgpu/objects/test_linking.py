@@ -1,4 +1,5 @@
 import subprocess
+import tracemalloc
 
 import pytest
 from amd_builds import compiled
@@ -39,6 +40,26 @@ def test_a_disassembly_can_be_edited():
     ours, wanted = (built(edited("\tglobal_store_b32", longer, each)) for each in (text, WITH_DATA))
     assert ours.kernels["axpy"].code == wanted.kernels["axpy"].code
     assert sections(ours)[".data"][1] == (ours.symbols["t"].value + 2).to_bytes(8, "little")
+
+
+def test_long_padding_takes_little_memory_to_disassemble():
+    code = built(edited("\t.rodata", ".fill 500000, 4, 0xbf9f0000\n.rodata"))
+    disassemble(built(WITH_DATA))  # Loads the tables.
+    tracemalloc.start()
+    text = disassemble(code)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5 * len(code.data)
+    assert built(text).data == code.data
+
+
+@pytest.mark.parametrize("before", ["", "s_code_end\n"])
+def test_a_branch_into_padding_keeps_its_label(before):
+    padding = f"v_nop\nnamed:\n{before}.Lpad: s_nop 0\ns_code_end\n.rodata"
+    code = built(edited("\t.rodata", padding, edited("s_endpgm", "s_branch .Lpad")))
+    text = disassemble(code)
+    assert "s_branch .L_" in text
+    assert built(text).data == code.data
 
 
 def test_descriptor_bits_without_a_directive_survive():

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import struct
+from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 
 from treadle.amdgpu.chips import TRIPLE
 from treadle.amdgpu.disassembly.blocks import descriptor_lines, label_of, metadata_lines, quoted
 from treadle.amdgpu.disassembly.code import Line, lines_of
-from treadle.amdgpu.isa import isa_for
+from treadle.amdgpu.isa import Isa, isa_for
 from treadle.amdgpu.objects import CodeObject, abi, descriptor
 from treadle.support import elf
 from treadle.support.elf import Damaged, Section, Symbol
 
 _LINKER_MADE = (".eh_frame", ".eh_frame_hdr", ".relro_padding")
 _KEPT_TYPES = (elf.SHT_PROGBITS, elf.SHT_NOBITS, elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY)
+_FILLERS = frozenset((0, abi.S_NOP, abi.S_CODE_END))
 _ROW = 16
 
 
@@ -47,6 +48,8 @@ class _Printer:
         # The assembler starts with the first descriptor's wave size, and changes at each kernel.
         self.wave_size = self.descriptors[min(self.descriptors)].wave_size if kernels else 32
         self.code: dict[int, list[Line]] = {}
+        # Padding can be most of a file, and is decoded only where it is to print as instructions.
+        self.fillers: dict[int, tuple[int, Isa]] = {}
         for section in self.kept:
             if section.flags & elf.SHF_EXECINSTR:
                 self._decode(section)
@@ -88,12 +91,21 @@ class _Printer:
         )
 
     def _decode(self, section: Section) -> None:
+        data = self.descriptors.keys() | self.pointers.keys()
         for start, end in self._pieces(section, self._data_edges()):
             if start in self.entries:
                 self.wave_size = self.entries[start].wave_size
             isa = isa_for(self.object.chip.name, self.wave_size)
-            if start % 4 == end % 4 == 0 and start not in self.descriptors | self.pointers:
+            if start % 4 or end % 4 or start in data:
+                continue
+            if _FILLERS.issuperset(memoryview(self.image)[start:end].cast("I")):
+                self.fillers[start] = end, isa
+            else:
                 self.code[start] = lines_of(isa, self.image[start:end], start)
+
+    def _decode_filler(self, start: int) -> None:
+        end, isa = self.fillers.pop(start)
+        self.code[start] = lines_of(isa, self.image[start:end], start)
 
     def _data_edges(self) -> set[int]:
         edges = {at + edge for at in self.descriptors for edge in (0, descriptor.SIZE)}
@@ -105,6 +117,12 @@ class _Printer:
         targets = {line.target for line in lines if line.target is not None}
         targets |= set(self.pointers.values())
         labels = targets.intersection(line.address for line in lines)
+        ordered = sorted(target for target in targets if target % 4 == 0)
+        for start, (end, _) in list(self.fillers.items()):
+            within = ordered[bisect_left(ordered, start) : bisect_left(ordered, end)]
+            labels.update(within)
+            if within and within[-1] > start:
+                self._decode_filler(start)
         covered = {at + byte for at in self.pointers for byte in range(1, 8)}
         for target in targets - labels - covered:
             section = self._section_at(target)
@@ -162,7 +180,9 @@ class _Printer:
 
     def _piece(self, start: int, end: int, is_padding: bool) -> Iterator[str]:
         data = self.image[start:end]
-        if start in self.code and not (is_padding and self._is_filler(start, end)):
+        if start in self.fillers and not is_padding:
+            self._decode_filler(start)
+        if start in self.code:
             yield from self._instructions(self.code[start])
             return
         if start in self.labels:
@@ -172,13 +192,8 @@ class _Printer:
             yield from descriptor_lines(self.descriptors[start], self.object.chip)
         elif start in self.pointers and len(data) == 8:
             yield f"\t.quad {self._reference(self.pointers[start])}"
-        elif start not in self.code or end not in self.entries or not _is_alignment(data):
+        elif start not in self.fillers or end not in self.entries or not _is_alignment(data):
             yield from _data(data)
-
-    def _is_filler(self, start: int, end: int) -> bool:
-        words = set(struct.unpack(f"<{(end - start) // 4}I", self.image[start:end]))
-        is_named = any(line.address in self.labels for line in self.code[start][1:])
-        return words <= {0, abi.S_NOP, abi.S_CODE_END} and not is_named
 
     def _instructions(self, lines: list[Line]) -> Iterator[str]:
         labels = self.labels
