@@ -4,7 +4,7 @@ from treadle.sass.check import Rejected, check, snapshot
 from treadle.sass.isa import Control, EncodingError
 from treadle.sass.lifting import lift
 from treadle.sass.schedule.scoreboards import Scoreboards
-from treadle.sass.schedule.timing import timings_for
+from treadle.sass.schedule.timing import timings_of
 
 
 class Planted:
@@ -86,5 +86,5 @@ def trials(kernel, plant, count, random):
 def waits_for_nothing(original, at, word):
     """Whether nothing could be pending on the scoreboard whose wait was dropped."""
     board = (original.controls[at].wait ^ Control.of(word).wait).bit_length() - 1
-    state = Scoreboards(original, timings_for(original.arch)).state(at)
+    state = Scoreboards(original, timings_of(original)).state(at)
     return not state[-1] & ~state[board]

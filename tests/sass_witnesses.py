@@ -23,6 +23,7 @@ from witnesses import from_wheel, require
 
 SOURCES = Path(__file__).with_name("sass_sources")
 CHIPS = ("sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_90", "sm_100", "sm_120")
+BUILDS = tuple(f"cuda{version}" for version in (130, 118, 124, 126, 128, 132, 134, 135))
 _LINE = re.compile(r"^\s*/\*([0-9a-f]{4,})\*/\s+([^.\s].*;)", re.M)
 
 

@@ -1,7 +1,6 @@
-"""python -m tools.sass_latency libtorch_cuda.so libbitsandbytes_cuda130.so
+"""python -m tools.sass_latency libtorch_cuda.so libbitsandbytes_cuda*.so
 
-Writes src/treadle/sass/schedule/tables, or --out. With --hold-out it leaves out the kernels that
-the check's acceptance is measured on. docs/sass-check.md has the libraries' versions.
+Writes src/treadle/sass/schedule/tables, or --out. docs/sass-check.md has the libraries' versions.
 """
 
 from __future__ import annotations
@@ -28,13 +27,12 @@ def write(folder: Path, chip: str, evidence: Evidence) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("torch")
-    parser.add_argument("bitsandbytes")
-    parser.add_argument("--hold-out", action="store_true")
+    parser.add_argument("bitsandbytes", nargs="+")
     parser.add_argument("--chip", help="only this table")
     parser.add_argument("--out", type=Path, default=TABLES, metavar="FOLDER")
     arguments = parser.parse_args()
     torch, only = arguments.torch, arguments.chip
-    top_up = () if arguments.hold_out else accepted_on(torch, arguments.bitsandbytes, only)
+    top_up = accepted_on(torch, arguments.bitsandbytes, only)
     arguments.out.mkdir(parents=True, exist_ok=True)
     gc.set_threshold(200_000)  # It would search each kernel's objects again and again.
     found: dict[str, Evidence] = {}

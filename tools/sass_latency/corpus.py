@@ -10,6 +10,7 @@ from random import Random
 import numpy as np
 
 from treadle.sass.containers import Kernel, open_code
+from treadle.sass.isa.chips import has_table
 
 WORTH = 250  # Instructions that are worth reading for one new pair of neighbours.
 RARE_WORTH = 30  # The pairs that a new opcode counts for.
@@ -23,8 +24,9 @@ def learnt_from(torch: str, chip: str | None = None) -> Iterator[Kernel]:
     yield from sampled(torch, MATRIX_KERNELS, 24, chip=chip)
 
 
-def accepted_on(torch: str, bitsandbytes: str, chip: str | None = None) -> Iterator[Kernel]:
-    yield from kernels_of(bitsandbytes, chip)
+def accepted_on(torch: str, bitsandbytes: list[str], chip: str | None = None) -> Iterator[Kernel]:
+    for library in bitsandbytes:
+        yield from kernels_of(library, chip)
     yield from sampled(torch, FLASH, 100, chip=chip)
 
 
@@ -32,7 +34,7 @@ def kernels_of(path: str, chip: str | None, globs: Sequence[str] = ("*",)) -> It
     """There may be none."""
     file = open_code(path)
     for module in file.modules:
-        if chip in (None, module.chip.rstrip("af")):
+        if chip in (None, module.chip.rstrip("af")) and has_table(module.chip):
             yield from (each for each in file.cubin(module).kernels if _matches(each, globs))
 
 

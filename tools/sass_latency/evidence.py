@@ -10,13 +10,14 @@ from treadle.sass.isa import NO_BARRIER
 from treadle.sass.lifting import lift
 from treadle.sass.schedule.code import Code, Rejected, instruction_of, snapshot
 from treadle.sass.schedule.stalls import dependences, pairs
-from treadle.sass.schedule.timing import WAR, Timings
+from treadle.sass.schedule.timing import WAR, Timings, products_signal, stall_class
 
 
 class Evidence:
     """`distances` counts kernels, by kind of dependence, its two classes, and distance.
 
-    `unwaited` has the writes after reads among them that no wait comes between.
+    `unwaited` has the writes after reads among them that no wait comes between. Builds of one
+    kernel share their accidents, so they count once.
     """
 
     def __init__(self, chip: str) -> None:
@@ -27,6 +28,7 @@ class Evidence:
         self.signals: Counter[str] = Counter()
         self.stalls: dict[str, Counter[int]] = defaultdict(Counter)
         self._timings = Timings(chip)
+        self._counted: dict[str, set[tuple[tuple[str, str, str], int]]] = defaultdict(set)
 
     def add(self, kernel: Kernel) -> None:
         code = snapshot(lift(kernel))
@@ -34,14 +36,17 @@ class Evidence:
             code.require_known()
         except Rejected:
             return
+        if products_signal(code):  # Its waits could hide what stalls alone must cover.
+            return
         self.kernels += 1
         self.instructions += len(code.shapes)
         for start in code.order:
             for at in range(start, code.ends[start] + 1):
-                mnemonic, control = instruction_of(code.shapes[at]).mnemonic, code.controls[at]
+                instruction, control = instruction_of(code.shapes[at]), code.controls[at]
+                mnemonic = instruction.mnemonic
                 self.uses[mnemonic] += 1
                 self.signals[mnemonic] += min(control[2:4]) != NO_BARRIER
-                self.stalls[mnemonic][control.stall] += 1
+                self.stalls[stall_class(instruction)][control.stall] += 1
         self._add_distances(code)
 
     def _add_distances(self, code: Code) -> None:
@@ -68,6 +73,8 @@ class Evidence:
                 seen.add((found[:3], distance))
                 if found[0] == WAR and is_straight and waits[first] == waits[second]:
                     unwaited.add((found[:3], distance))
+        seen -= self._counted[code.name]
+        self._counted[code.name] |= seen
         for histograms, sightings in (self.distances, seen), (self.unwaited, unwaited):
             for pair, distance in sightings:
                 histograms[pair][distance] += 1

@@ -76,7 +76,9 @@ def table_of(evidence: Evidence) -> dict[str, Any]:
         },
         "pipes": pipes,
         "early": sorted({pooled(first, pipes) for first in early}),
-        "stalls": {m: least for m, least in stalls if least > 1 and not is_arithmetic(m)},
+        "stalls": {
+            m: least for m, least in stalls if (least > 1 or "." in m) and not is_arithmetic(m)
+        },
         "cycles": {kind: dict(sorted(rows.items())) for kind, rows in cycles.items()},
     }
 

@@ -6,11 +6,12 @@ from random import Random
 
 import pytest
 from sass_plants import PLANTS, dropped_wait, shortened_stall, trials, waits_for_nothing
-from sass_witnesses import CHIPS, bitsandbytes, compiled, triton_compiled
+from sass_witnesses import BUILDS, CHIPS, bitsandbytes, compiled, triton_compiled
 
 from tools.sass_latency.corpus import FLASH, sampled
 from treadle.sass.check import Rejected, check, check_hazards, finish, snapshot
 from treadle.sass.containers import open_code
+from treadle.sass.isa.chips import has_table
 from treadle.sass.lifting import lift
 from treadle.sass.lowering import why_fixed
 
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.conformance
 
 
 def kernels_of(path, chip=None):
-    return list(open_code(path).select(chip).kernels())
+    return [each for each in open_code(path).select(chip).kernels() if has_table(each.chip)]
 
 
 def objections(kernels):
@@ -39,15 +40,17 @@ def require_kept(kernels):
         assert function.registers == (kernel.registers or None)
 
 
-def test_accepts_a_share_of_bitsandbytes():
-    kernels = Random(0).sample(kernels_of(bitsandbytes()), 60)
+@pytest.mark.parametrize("build", ["cuda118", "cuda130", "cuda135"])
+def test_accepts_a_share_of_bitsandbytes(build):
+    kernels = Random(0).sample(kernels_of(bitsandbytes(build)), 60)
     assert objections(kernels) == []
     require_kept(kernels[:20])
 
 
 @pytest.mark.whole_library
-def test_accepts_all_of_bitsandbytes():
-    assert objections(kernels_of(bitsandbytes())) == []
+@pytest.mark.parametrize("build", BUILDS)
+def test_accepts_all_of_bitsandbytes(build):
+    assert objections(kernels_of(bitsandbytes(build))) == []
 
 
 @pytest.mark.whole_library

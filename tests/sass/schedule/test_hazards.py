@@ -8,6 +8,7 @@ from sass_rewrites import controls, edited, function_of, original_of
 
 from treadle.sass.check import Rejected, Removed, check, check_hazards, finish, finish_edited
 from treadle.sass.isa import CHIPS, Control
+from treadle.sass.schedule.stalls import pairs
 from treadle.sass.schedule.timing import RAW, timings_for
 
 
@@ -18,7 +19,7 @@ def coded(text):
         stall, *rest = match[1].split()
         fields = {field[0]: field[1:] for field in rest}
         waits = "".join(board if board in fields.get("B", "") else "-" for board in "012345")
-        flag = "Y" if int(stall) > 11 else "-"
+        flag = "Y" if not 0 < int(stall) < 12 else "-"
         return f"[B{waits}:R{fields.get('R', '-')}:W{fields.get('W', '-')}:{flag}:S{stall:0>2}]"
 
     return re.sub(r"\{(\d[^}]*)\}", spelt, text).replace(";", "\n")
@@ -155,10 +156,51 @@ def test_code_for_sm_80_suits_both_kinds_of_double_precision():
     assert "known only with a fixed latency" in hazard(text, "sm_90")
 
 
-def test_only_sm_75_has_stored_by_the_end_of_a_barrier():
+def test_products_with_barriers_need_their_waits_and_their_stalls():
+    text = "{15 W5} HMMA.16816.F32 R4, R8, R12, R4; {9} NOP; {4 B5} FADD R0, R7, R7; EXIT"
+    assert hazard(text, "sm_80") is None
+    assert "needs 24" in hazard(edited(text, "{9}", "{8}"), "sm_80")
+    assert "without waiting" in hazard(edited(text, " B5", ""), "sm_80")
+    assert hazard(edited(text, " B5", "", " W5", ""), "sm_80") is None
+    assert "known only with a fixed latency" in hazard(text, "sm_90")
+    with pytest.raises(Rejected, match="without waiting"):
+        bare = function_of(coded(edited(text, " B5", "", " W5", "")), "sm_80")
+        check(original_of(coded(text), "sm_80"), bare)
+
+
+def test_only_a_barrier_that_blocks_at_once_ends_a_store():
     text = "STS [R0], R1; BAR.SYNC 0x0; MOV R1, RZ; EXIT"
     assert hazard(text, "sm_75") is None
-    assert "writes R1" in hazard(text, "sm_80")
+    assert hazard(text, "sm_80") is None
+    assert "writes R1" in hazard(edited(text, "SYNC", "SYNC.DEFER_BLOCKING"), "sm_80")
+    assert "writes R1" in hazard(text, "sm_90")
+
+
+def test_a_write_under_the_same_guard_hides_an_earlier_one():
+    text = "{1} @P0 FADD R2, R0, R1; {1 W0} @P0 LDS R2, [R0]; {4 B0} FMUL R3, R2, R2; EXIT"
+
+    def readers(text):
+        code = original_of(coded(text))
+        timings = [timings_for(code.arch)[shape] for shape in code.shapes]
+        return [second for first, second, *_ in pairs(code, timings) if first == 0]
+
+    assert readers(text) == [1]
+    assert readers(edited(text, "@P0 LDS", "@P1 LDS")) == [1, 2]
+    assert readers(edited(text, "@P0 LDS", "@!P0 LDS")) == [1, 2]
+    changed = "{1} ISETP.NE.AND P0, PT, R0, RZ, PT; {1 W0}"
+    assert readers(edited(text, "{1 W0}", changed)) == [1, 2, 3]
+
+
+def test_a_scoreboard_shows_by_the_end_of_a_drain():
+    text = "{0 W0} USETMAXREG.DEALLOC.CTAPOOL 0x18; {4 B0} MOV R1, RZ; EXIT"
+    assert hazard(text) is None
+    assert "needs" in hazard(edited(text, "{0", "{1"))
+
+
+def test_only_a_uniform_branch_may_have_a_short_stall():
+    text = "top: {1} @P0 BRA.U top; EXIT"
+    assert hazard(text, "sm_75") is None
+    assert "needs 5" in hazard(edited(text, "BRA.U", "BRA"), "sm_75")
 
 
 def test_a_long_latency_takes_a_nop():

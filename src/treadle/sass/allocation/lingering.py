@@ -19,7 +19,7 @@ from treadle.sass.dialect import FILE_MASKS, registers_in
 from treadle.sass.schedule.code import Code, instruction_of
 from treadle.sass.schedule.kinds import GROUP, PIPES
 from treadle.sass.schedule.scoreboards import Scoreboards
-from treadle.sass.schedule.timing import GUARDED_WAW, WAR, WAW, timings_for
+from treadle.sass.schedule.timing import GUARDED_WAW, WAR, WAW, timings_of
 
 _Levels = list[tuple[int, int]]  # Distances in cycles, each with the definitions that need it.
 
@@ -28,7 +28,7 @@ def lingering(liveness: Liveness, code: Code) -> list[int]:
     """For each web, all the definitions that must keep off its register, live or lingering."""
     webs = liveness.webs
     found = list(liveness.holds)
-    boards = Scoreboards(code, timings_for(code.arch))
+    boards = Scoreboards(code, timings_of(code))
     _while_in_flight(webs, boards, found)
     _within_one_instruction(webs, boards, found)
     _Pipelines(webs, boards).add_to(found)
@@ -94,6 +94,7 @@ class _Pipelines:
     def __init__(self, webs: Webs, boards: Scoreboards) -> None:
         self.webs = webs
         self.code = code = boards.code
+        self.chip = boards.chip
         self.timings = boards.timings
         self.clock = [0, *accumulate(control.stall or 1 for control in code.controls)]
         # Each file's definitions, by their class and by whether they have a guard.
@@ -142,7 +143,7 @@ class _Pipelines:
     def _delays(self, kind: str, name: str, mask: int) -> tuple[int, _Levels]:
         """The longest distance that a write needs from an access of this class, and then all."""
         file = registers_in(mask)[0].file
-        chip, found = timings_for(self.code.arch), defaultdict[int, int](int)
+        chip, found = self.chip, defaultdict[int, int](int)
         for (other, is_guarded), writers in self.writers[file].items():
             own_kind = GUARDED_WAW if is_guarded and kind == WAW else kind
             found[chip.needed(own_kind, name, other)] |= writers

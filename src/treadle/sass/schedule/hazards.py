@@ -19,7 +19,7 @@ from treadle.sass.schedule.registers import misnamed, registers_needed, resizes
 from treadle.sass.schedule.reuse import stale_flags
 from treadle.sass.schedule.scoreboards import Race, Scoreboards, bits
 from treadle.sass.schedule.stalls import Shortfall, shortfalls
-from treadle.sass.schedule.timing import LONGEST, timings_for
+from treadle.sass.schedule.timing import LONGEST, Timings, timings_of
 from treadle.support.lazy import lazy
 
 ORDER = "order"  # The kind of a dependence that only the original shows.
@@ -34,11 +34,12 @@ class Baseline:
     def __init__(self, code: Code) -> None:
         code.require_known()
         self.code = code
+        self.chip = timings_of(code)
         self.place = {key: at for at, key in enumerate(code.keys)}
 
     @lazy
     def scoreboards(self) -> Scoreboards:
-        return Scoreboards(self.code, timings_for(self.code.arch))
+        return Scoreboards(self.code, self.chip)
 
     @lazy
     def races(self) -> set[tuple[int, int, str, str]]:
@@ -46,7 +47,7 @@ class Baseline:
 
     @lazy
     def distances(self) -> dict[tuple[int, int, tuple[str, ...]], int]:
-        found = shortfalls(self.code, timings_for(self.code.arch))
+        found = shortfalls(self.code, self.chip)
         found.sort(key=lambda each: -each.distance)
         return {(each.first, each.second, each.cause): each.distance for each in found}
 
@@ -102,7 +103,7 @@ class Hazards:
 
     def __init__(self, code: Code, baseline: Baseline | None = None) -> None:
         self.code = code
-        self.chip = timings_for(code.arch)
+        self.chip = baseline.chip if baseline else timings_of(code)
         self.baseline = baseline
         self.olds = [baseline.place.get(key, -1) for key in code.keys] if baseline else []
         self.news = {old: at for at, old in enumerate(self.olds) if old >= 0}
@@ -176,8 +177,8 @@ class Hazards:
 
     def unannounced(self) -> Iterator[tuple[int, str]]:
         """A warpgroup's product must not take registers written since its WARPGROUP.ARRIVE."""
-        found = _unannounced(self.code)
-        known = _unannounced(self.baseline.code) if found and self.baseline else {}
+        found = _unannounced(self.code, self.chip)
+        known = _unannounced(self.baseline.code, self.chip) if found and self.baseline else {}
         for at, mask in found.items():
             if mask.bit_count() > known.get(self.olds[at] if known else -1, 0).bit_count():
                 yield at, f"takes {spell(mask)}, written with no WARPGROUP.ARRIVE in between"
@@ -294,8 +295,7 @@ def is_closed(code: Code) -> bool:
     return code.is_entry and None not in code.calls.values()
 
 
-def _unannounced(code: Code) -> dict[int, int]:
-    chip = timings_for(code.arch)
+def _unannounced(code: Code, chip: Timings) -> dict[int, int]:
     products = {shape for shape in set(code.shapes) if chip[shape].write_queue == GROUP}
     found: dict[int, int] = {}
     entries = dict.fromkeys(code.order, 0)

@@ -14,6 +14,7 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
+from treadle.sass.containers.chips import number_of
 from treadle.sass.dialect import FILE_MASKS, REGISTERS, Location, Shape, registers_in
 from treadle.sass.isa import NO_BARRIER, Immediate, Name, Register
 from treadle.sass.schedule.code import Code, instruction_of
@@ -54,6 +55,7 @@ class Scoreboards:
 
     def __init__(self, code: Code, chip: Timings) -> None:
         self.code = code
+        self.chip = chip
         self.timings = timings = [chip[shape] for shape in code.shapes]
         self.issuers = [at for at, timing in enumerate(timings) if timing.is_variable]
         self.shift = {at: 2 * number for number, at in enumerate(self.issuers)}
@@ -66,7 +68,7 @@ class Scoreboards:
         self._levels = [[board] for board in range(GROUP_BOARD + 1)]
         self._waits = {at: self._waits_of(at) for at in self._waiters()}
         self._issues = {at: self._issue(at) for at in self.issuers}
-        self._drains = self._barriers() if code.arch == "sm_75" else set()
+        self._drains = self._barriers() if number_of(code.arch) < 90 else set()
         self._clashes: dict[Shape, int] = {}
         self.pending = [0] * len(timings)
         self._entries = self._solve()
@@ -86,7 +88,7 @@ class Scoreboards:
             self._accumulating[timing.late_writes] |= read | end
 
     def _barriers(self) -> set[int]:
-        """On sm_75 a block's barrier is in the shared queue, and holds the warp until its turn."""
+        """With no DEFER_BLOCKING, a barrier holds the warp until its turn in the shared queue."""
         found = ((at, instruction_of(self.code.shapes[at])) for at in range(len(self.timings)))
         return {at for at, each in found if each[:2] == ("BAR", ("SYNC",)) and not each.guard}
 

@@ -66,7 +66,7 @@ def pairs(code: Code, timings: Sequence[Timing]) -> Iterator[tuple[int, int, int
                     at, distance, written, read, is_straight = forks.pop()
                 if written & touched[at] or read & changed[at]:
                     yield first, at, distance, written, read, is_straight
-                    if not shapes[at].kept:
+                    if not shapes[at].kept or (is_straight and _includes(code, first, at)):
                         written &= ~changed[at]
                         read &= ~changed[at]
 
@@ -125,7 +125,8 @@ def _of_single_words(code: Code, timings: Sequence[Timing]) -> list[Shortfall]:
             stall, _, write, read, _, _ = controls[at]
             if 0 < stall < (least := timings[at].least_stall):
                 found.append(Shortfall(at, at, stall, least, ("stall",), 0, False))
-            if stall < SIGNAL and (write != NO_BARRIER or read != NO_BARRIER):
+            signals = write != NO_BARRIER or read != NO_BARRIER
+            if signals and (stall or _drain(code.shapes[at])) < SIGNAL:
                 found += [
                     Shortfall(at, after, stall, SIGNAL, ("signal",), 0, False)
                     for after in (code.successors[start] if at == end else (at + 1,))
@@ -148,11 +149,17 @@ def excludes(code: Code, first: int, second: int, registers: int) -> bool:
     one, other = (instruction_of(code.shapes[at]).guard for at in (first, second))
     if not one or not other or one[:2] != other[:2] or one.sign == other.sign:
         return False
-    guard = _guard_bit(code.shapes[first])
-    if registers & _SHARED and one.file == "P":
+    return not (registers & _SHARED and one.file == "P") and _guard_holds(code, first, second)
+
+
+def _includes(code: Code, first: int, second: int) -> bool:
+    """Whether the threads that run an instruction run a later one too, by their guards."""
+    one, other = (instruction_of(code.shapes[at]).guard for at in (first, second))
+    if not one or one.is_constant or one != other:
         return False
+    return _guard_holds(code, first, second)
+
+
+def _guard_holds(code: Code, first: int, second: int) -> bool:
+    guard = code.shapes[first].reads[0].bit
     return not any(shape.defined & guard for shape in code.shapes[first:second])
-
-
-def _guard_bit(shape: Shape) -> int:
-    return shape.reads[0].bit

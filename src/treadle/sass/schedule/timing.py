@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from treadle.sass.dialect import Shape
 from treadle.sass.dialect.registers import FILES
-from treadle.sass.isa import Access, Address, Constant, Instruction, instruction_set
-from treadle.sass.schedule.code import instruction_of
+from treadle.sass.isa import NO_BARRIER, Access, Address, Constant, Instruction, instruction_set
+from treadle.sass.schedule.code import Code, instruction_of
 from treadle.sass.schedule.kinds import (
     GROUP,
     MATRIX,
@@ -32,6 +32,7 @@ LONGEST = 16  # Cycles. No fixed latency is longer, but that of a matrix product
 LONGEST_MATRIX = 40
 _MOST_KEPT = 100_000
 _MODELS = {"sm_87": "sm_80", "sm_89": "sm_86", "sm_103": "sm_100", "sm_121": "sm_120"}
+_ONCE_SIGNALLING = ("HMMA", "IMMA")
 _TELLING = ("WIDE", "HI", "MMA", "64", "S64", "U64", "F32")
 _ONE_WORD = ("SHF", "USHF", "LDC", "ULDC", "LDCU")  # With these, 64 bits take no longer.
 _COMMON_READERS = {"R": ("IADD3", "FFMA"), "UR": ("IADD3", "UIADD3")}
@@ -121,7 +122,7 @@ class Timings(dict[Shape, Timing]):
         return (
             parts,
             horizon_of(mnemonic),
-            self._stalls.get(mnemonic, 1),
+            self._stalls.get(stall_class(instruction)) or self._stalls.get(mnemonic, 1),
             *queues,
             is_variable,
             counts,
@@ -157,6 +158,12 @@ class Timings(dict[Shape, Timing]):
 
 def mnemonic_of(name: str) -> str:
     return name.split()[0].split(".")[0]
+
+
+def stall_class(instruction: Instruction) -> str:
+    """What its least stall is listed under. A BRA.U may have less than other branches."""
+    mnemonic, modifiers = instruction[:2]
+    return "BRA.U" if mnemonic == "BRA" and "U" in modifiers else mnemonic
 
 
 def horizon_of(mnemonic: str) -> int:
@@ -230,9 +237,23 @@ def model_of(arch: str) -> str:
     return _MODELS.get(chip, chip)
 
 
+def products_signal(code: Code) -> bool:
+    """Whether it is as CUDA 11 compiles for sm_8x, with barriers on products as well as stalls."""
+    return model_of(code.arch) in ("sm_80", "sm_86") and any(
+        min(control[2:4]) != NO_BARRIER and instruction_of(shape).mnemonic in _ONCE_SIGNALLING
+        for shape, control in zip(code.shapes, code.controls, strict=True)
+    )
+
+
+def timings_of(code: Code) -> Timings:
+    return timings_for(code.arch, products_signal(code))
+
+
 @cache
-def timings_for(arch: str) -> Timings:
+def timings_for(arch: str, with_signals: bool = False) -> Timings:
     table = json.loads((TABLES / f"{model_of(arch)}.json").read_text("ascii"))
+    if with_signals:
+        table["variable"] |= dict.fromkeys(_ONCE_SIGNALLING, True)
     if arch.rstrip("af") in _MODELS:  # None of those has FP64 of fixed latency.
         table["variable"] |= {
             mnemonic: True for mnemonic, pipe in PIPES.items() if pipe == "double"
