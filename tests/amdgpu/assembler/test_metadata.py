@@ -6,6 +6,7 @@ import pytest
 from amd_texts import AXPY, EXAMPLES, built, edited
 
 from treadle.amdgpu.disassembly import disassemble
+from treadle.support.errors import Error
 
 UNKNOWN = edited("    .kernarg_segment_size", "    .revision: B0\n    .kernarg_segment_size")
 NAME_LAST = edited(
@@ -50,3 +51,9 @@ def test_unknown_keys_are_kept_with_their_types():
 
 def test_a_name_is_text_whatever_it_looks_like():
     assert [slot.name for slot in built(NAME_LAST).kernels["axpy"].arguments] == [*"axyn"]
+
+
+@pytest.mark.parametrize("extent", [-3, 0])
+def test_a_required_workgroup_has_items_along_each_axis(extent):
+    with pytest.raises(Error, match="at least 1 along each axis"):
+        built(edited("      - 256\n", f"      - {extent}\n"))

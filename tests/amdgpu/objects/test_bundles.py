@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 from amd_bundles import bundle, compressed, library
 from amd_texts import AXPY, built, essence
@@ -7,6 +9,7 @@ from treadle.amdgpu.chips import CHIPS
 from treadle.amdgpu.disassembly import disassemble
 from treadle.amdgpu.files import open_code
 from treadle.amdgpu.objects.bundles import members
+from treadle.support.errors import Error
 
 
 @pytest.mark.parametrize("method", ["zlib", "zstd"])
@@ -33,3 +36,14 @@ def test_bitsandbytes_survives_disassembly_byte_for_byte(chip, count):
     assert sum(len(code.kernels) for code in objects) == count
     for code in objects:
         assert essence(built(disassemble(code))) == essence(code)
+
+
+def test_a_false_size_is_refused_before_memory_is_set_aside():
+    data = bytearray(compressed(bundle(gfx1201=b"code")))
+    data[16:24] = (1 << 31).to_bytes(8, "little")
+    tracemalloc.start()
+    with pytest.raises(Error, match="what its header promises"):
+        members(bytes(data), "k.hsaco")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 26

@@ -270,6 +270,18 @@ def test_threads_that_break_out_stay_split():
     assert max(op["at"] // 16 for op in region) == 14
 
 
+def test_part_of_a_warp_may_call_what_never_returns():
+    text = """S2R R0, SR_TID.X
+    ISETP.NE.AND P0, PT, R0, RZ, PT
+    @P0 BRA done
+    CALL.REL.NOINC fail
+    MOV R1, RZ
+    done: EXIT
+    fail: EXIT"""
+    (region,) = split_regions(function_of(text, subroutines={"fail": 0x60}))
+    assert sorted(op["at"] // 16 for op in region) == [3, 5, 6]
+
+
 def test_convergence_barriers_stay():
     assert "other operands" in verdict(SPLIT, "BSYNC B0", "BSYNC B1")
 

@@ -155,6 +155,8 @@ def test_reuse_flags_belong_to_operands():
         ("FMUL R0, R1", "its operands are such as"),
         ("FMUL R0, R1, 0.1", "is not exact"),
         ("MOV R300, R1", "R300 cannot stand there"),
+        ("MOV R0, R1٣", "R1٣"),
+        pytest.param("MOV R0, R" + "9" * 5000, "R999", id="long number"),
         ("UMOV UR63, UR1", "UR63 cannot stand there"),
         ("MOV R0, 0x100000000", "does not fit 32 bits"),
         ("FADD R0, R1, c[0x0][0x2]", "in steps of 4"),

@@ -101,6 +101,8 @@ def _unpack(data: memoryview, path: str) -> tuple[bytes, int]:
             stream = zlib.decompressobj()
             plain = stream.decompress(data[start:end], size + 1)
             plain, end = plain if stream.eof else b"", end - len(stream.unused_data)
+        elif zstandard.frame_content_size(data[start:end]) not in (size, -1):
+            plain = b""  # Reading would first set aside all that the header promises.
         else:
             decompressor = zstandard.ZstdDecompressor(max_window_size=1 << 31)
             plain = decompressor.stream_reader(data[start:end]).read(size)

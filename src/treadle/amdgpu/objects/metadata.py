@@ -79,6 +79,9 @@ def _faults(metadata: Any) -> Iterator[Fault]:
         if len(block) != 3 or not all(type(extent) is int for extent in block):
             message = ".reqd_workgroup_size must list three whole numbers"
             yield Fault(message, (*path, ".reqd_workgroup_size"))
+        if any(block) and min(block) < 1:
+            message = ".reqd_workgroup_size must be at least 1 along each axis, or all 0"
+            yield Fault(message, (*path, ".reqd_workgroup_size"))
         for index, slot in enumerate(kernel.get(".args", ())):
             yield from _argument_faults(slot, (*path, ".args", index), size)
 

@@ -53,7 +53,8 @@ def split_blocks(code: Code) -> list[set[int]]:
                     pending.add(successor)
             if start not in branches and (is_unseen or _splits(code.shapes[end], mask)):
                 branches.add(start)
-                region = _region(code, start, scopes)
+                # What follows a call that never returns cannot run.
+                region = {block for block in _region(code, start, scopes) if block in varying}
                 pending |= region - split
                 split |= region
                 joined = region.union(*(other for other in regions if other & region))

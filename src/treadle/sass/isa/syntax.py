@@ -29,7 +29,7 @@ from treadle.sass.isa.instruction import (
 from treadle.support.errors import Error
 from treadle.support.memo import Memo
 
-REGISTER = r"U?R(?:\d+|Z)|U?P(?:\d|T)|S?B\d+"
+REGISTER = r"U?R(?:[0-9]{1,9}|Z)|U?P[0-9T]|S?B[0-9]{1,9}"
 HIDDEN = "hidden("
 _RESIDUE = "residue("
 _SUFFIX = r"(?:\.\w+)*"
