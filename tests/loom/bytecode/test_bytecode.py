@@ -10,11 +10,13 @@ from commands import SCALE, run, spawn
 from witnesses import published_library
 
 from treadle import Error
+from treadle.ir.core import Value
 from treadle.loom.bytecode.container import MAGIC, seal, section
 from treadle.loom.bytecode.writer import to_bytecode
 from treadle.loom.dialects import OPS
 from treadle.loom.text import decode, parse_text, read, to_text
 from treadle.loom.text.syntax import NOTATION
+from treadle.loom.types import INDEX, Predicate
 
 HERE = Path(__file__).parent
 STORED = (HERE / "version1.loombc").read_bytes()
@@ -183,3 +185,49 @@ def test_lint_names_the_authors_line():
     run("loom-format worded.loom --output=worded.loombc")
     assert run("loom-lint worded.loombc") == run("loom-lint worded.loom")
     assert run("loom-lint worded.loombc").err.startswith("worded.loom:3:3: ")
+
+
+def first(module, name):
+    return next(op for top in module.ops for op in top.walk() if op.name == name)
+
+
+@pytest.mark.parametrize(
+    ("name", "attribute", "value"),
+    [
+        ("scalar.mulf", "flags", 2),
+        ("scalar.mulf", "flags", ("quick",)),
+        ("view.load", "indices", (0, "three")),
+        ("check.param.choice", "values", (1, "nine")),
+        ("config.decl", "predicates", ("range",)),
+        ("config.decl", "predicates", (Predicate("pow2", ("n",)),)),
+        ("pass.pipeline", "anchor", ()),
+    ],
+)
+def test_an_attribute_that_no_text_could_give_is_refused(name, attribute, value):
+    module = decode(STORED, "old.loombc")
+    assert attribute in first(module, name).attrs
+    first(module, name).attrs[attribute] = value
+    assert "do not follow the format" in refusal(to_bytecode(module))
+
+
+def test_a_where_cannot_name_a_value_of_the_body():
+    module = decode(STORED, "old.loombc")
+    kernel = first(module, "kernel.def")
+    inner = next(op for op in kernel.walk() if op.results and op is not kernel)
+    kernel.attrs["predicates"] = (Predicate("pow2", (inner.result,)),)
+    assert "do not follow the format" in refusal(to_bytecode(module))
+
+
+@pytest.mark.parametrize(
+    ("name", "part"), [("config.decl", "results"), ("pass.pipeline", "regions")]
+)
+def test_a_missing_part_is_refused(name, part):
+    module = decode(STORED, "old.loombc")
+    setattr(first(module, name), part, [])
+    assert "do not follow the format" in refusal(to_bytecode(module))
+
+
+def test_a_branch_takes_no_arguments():
+    module = decode((HERE.parents[2] / "examples/saxpy.loom").read_bytes(), "saxpy.loom")
+    first(module, "scf.if").regions[0].entry.args.append(Value(INDEX))
+    assert "do not follow the format" in refusal(to_bytecode(module))

@@ -157,8 +157,10 @@ class _Reader:
             case "opaque", text:
                 return BUFFER if text == BUFFER.text else Opaque(_text(text))
             case "predicate", name, arguments:
-                require(ARITIES[name] == len(arguments))
-                return Predicate(name, tuple(map(self.item, arguments)))
+                bounds = tuple(map(self.item, arguments))
+                require(all(isinstance(bound, int | float | Value) for bound in bounds))
+                require(ARITIES[name] == len(bounds))
+                return Predicate(name, bounds)
             case "float", number, text:
                 spelled = Float(number)
                 spelled.text = _text(text)

@@ -96,7 +96,7 @@ def _features(parser: LoomParser) -> tuple[str, ...]:
     return tuple(word for word in words if word in found)
 
 
-_KINDS = {
+KINDS = {
     "predicates": Kind(lambda parser: tuple(parser.sequence("[", parser.predicate, "]"))),
     "encoding": Kind(lambda parser: parser.tagged()),
     "encodings": Kind(lambda parser: tuple(parser.sequence("[", parser.tagged, "]"))),
@@ -107,7 +107,7 @@ _KINDS = {
     ),
     "features": Kind(_features, lambda _, words: f"[{', '.join(words)}]"),
 }
-NOTATION = Notation(OPS, _PLAIN, _KINDS, DIRECTIVES)
+NOTATION = Notation(OPS, _PLAIN, KINDS, DIRECTIVES)
 
 
 class LoomParser(Parser):
