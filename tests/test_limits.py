@@ -44,7 +44,8 @@ def fatbin_of(size):
 
 
 def bundle_of(size):
-    return b"CCOB" + struct.pack("<HHQQ", 3, 1, 40, size) + bytes(16)
+    frame = struct.pack("<IBBQ", 0xFD2FB528, 0xC0, 0, size)  # A zstd header that agrees.
+    return b"CCOB" + struct.pack("<HHQQ", 3, 1, 32 + len(frame), size) + bytes(8) + frame
 
 
 def doubling_helpers(levels):
